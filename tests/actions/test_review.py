@@ -4,6 +4,7 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
+from proxydeck.actions.review import node_transactions
 from proxydeck.actions.review.node_transactions import NodeTransactions
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.export.export import export_to
@@ -16,6 +17,7 @@ from proxydeck.clients.locks import NodeSession
 from proxydeck.doctor.fix import Fix
 from proxydeck.model import quoting
 from proxydeck.observe.observer import Observer
+from tests.actions.test_on_call import list_sessions
 from tests.lab import config
 
 MODULES = (*config.MODULES, "ADMIN VARIABLES")
@@ -267,3 +269,16 @@ def test_a_transaction_is_never_taken_for_older_than_it_is(lasts, begins):
         session = NodeSession(7, "app", None, "", "Query", 0, "DO 1", "", int(now) - int(began))
         ages.take({("db1", 7): session}, now)
     assert lasts - 1.25 < ages.oldest_ms / 1000 <= lasts
+
+
+async def test_busy_transactions_rule_out_an_idle_one_only_if_every_node_is_read(desk, monkeypatch):
+    async def are_all_busy():
+        observer = desk.executor()._observer
+        await observer.read()
+        return (await NodeTransactions.watched(observer, {"app"}, 1000)).are_all_busy
+
+    monkeypatch.setattr(node_transactions, "_BETWEEN_LOOKS", 0)
+    list_sessions(desk, (7, "app", "proxy1", 4000, "Query", 0, "UPDATE a", 0))
+    assert await are_all_busy()
+    desk.sim.nodes[1].error = "Cannot connect to db2:3306: no route to host."
+    assert not await are_all_busy()

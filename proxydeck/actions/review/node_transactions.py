@@ -21,13 +21,14 @@ class NodeTransactions:
         self.oldest_ms = 0
         # Whether there has been any, and one that has gone for a second without a statement.
         self._has_any = self._has_idle = False
+        self._lacks_a_node = False
         # By session, the seconds that were last shown, and the latest time at which its transaction can have begun.
         self._open: dict[SessionKey, tuple[int, float]] = {}
 
     @property
     def are_all_busy(self) -> bool:
-        """If the nodes show none at all, they say nothing about one that ProxySQL counts."""
-        return self._has_any and not self._has_idle
+        """If the nodes show none at all, or a node is not read, that says nothing about one that ProxySQL counts."""
+        return self._has_any and not (self._has_idle or self._lacks_a_node)
 
     @classmethod
     async def watched(cls, observer: Observer, users: Collection[str], limit_ms: int) -> "NodeTransactions | None":
@@ -37,8 +38,10 @@ class NodeTransactions:
             await asyncio.sleep(_BETWEEN_LOOKS if look else 0)
             with observer.wanting(observer.wanted, locks=True):
                 frames = [node.frame for node in (await observer.read_nodes()).nodes.values()]
-            if all(map(locks.why_no_locks, frames)):
+            problems = list(map(locks.why_no_locks, frames))
+            if all(problems):
                 return None
+            seen._lacks_a_node |= any(problems)
             sessions = ((frame.address, each) for frame in frames for each in locks.sessions_of(frame).values())
             seen.take({(node, each.id): each for node, each in sessions if each.user in users}, observer.clock())
             is_over = seen.oldest_ms > limit_ms
