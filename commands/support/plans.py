@@ -1,5 +1,6 @@
 """Showing a plan for confirmation, and its outcome as text or JSON."""
 
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from proxydeck.errors import Exit
 from proxydeck.model.sessions import Session, lines_about
 
 _TSV = ("action", "status", "changed", "writers", "predicted_writers", "message")
+# The words with which a note warns, or says that a check could not be made.
+_DOUBT = re.compile(r"\bWARNING\b|(?i:\bnot (be )?(known|checked|tried)\b)")
 
 
 def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]:
@@ -33,7 +36,7 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         "Changes": plan.changes,
         "What to expect": plan.notes,
         "Sessions in the way": lines_about(plan.blockers),
-        "Guards": [options.verdict(guard) for guard in plan.guards] or (["All passed."] if plan.steps else []),
+        "Guards": [options.verdict(guard) for guard in plan.guards] or ([_unrefused(plan)] if plan.steps else []),
         "Your choices": choices(plan.obstacles(options)),
     }
     for title, lines in sections.items():
@@ -45,6 +48,10 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         for number, step in enumerate(plan.steps, start=1):
             yield f"  {number}. {step.title}"
             yield from (f"     {statement.server}> {statement.shown};" for statement in step.statements)
+
+
+def _unrefused(plan: Plan) -> str:
+    return "None refuses, but heed the notes above." if any(map(_DOUBT.search, plan.notes)) else "All passed."
 
 
 def would_change(plan: Plan, options: Options) -> bool:

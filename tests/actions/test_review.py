@@ -45,6 +45,7 @@ EDITS = {
     "enough clients": (None, *variable("mysql-max_connections", 400)),
     "a long delay": ("statements-fail", *rule("^UPDATE", delay=2000)),
     "a short delay": (None, *rule("^UPDATE", delay=300)),
+    "a short delay for most of a few clients' statements": ("statements-fail", *rule("^SELECT", delay=5)),
     "short delays that add up": ("statements-fail", *rule(".", delay=300)),
     "a delay for every statement": ("statements-fail", *variable("mysql-default_query_delay", 5)),
     "nobody's reads sent nowhere": (None, *rule("^SELECT b", destination_hostgroup=7, apply=1)),
@@ -76,6 +77,11 @@ EDITS = {
         "last-writer",
         ["UPDATE mysql_servers SET max_connections = 0 WHERE hostname = 'db1'"],
         SetOnServer("db1", {"max_connections": "0"}),
+    ),
+    "an unusable standby": (
+        None,
+        ["UPDATE mysql_servers SET max_connections = 0 WHERE hostname = 'db2'"],
+        SetOnServer("db2", {"max_connections": "0"}),
     ),
     "a small pool without sharing": (
         "limit-in-use",
@@ -111,6 +117,17 @@ async def test_the_same_edit_gets_the_same_answer_from_every_verb(desk, tmp_path
     desk.sim.sql(*(f"LOAD {module} FROM DISK" for module in MODULES))
     answers.append(await desk.guards(applying))
     assert answers == [{guard} - {None}] * len(answers)
+
+
+@pytest.mark.parametrize("intent", [Set("mysql-default_query_delay", "5"), rule(".", delay=5)[1]])
+async def test_a_short_delay_is_a_warning_among_many_clients_unless_it_holds_up_a_commit(desk, intent):
+    await in_use(desk)
+    for _ in range(40):
+        desk.sim.client()
+    plan = await desk.plan(intent)
+    assert not plan.guards and any(note.startswith("WARNING") and "WAIT for 5 ms" in note for note in plan.notes)
+    desk.sim.client().sql("BEGIN", "UPDATE t SET a = 1", "COMMIT")
+    assert await desk.guards(intent) == {"statements-fail"}
 
 
 async def test_an_undo_is_reviewed_too(desk):

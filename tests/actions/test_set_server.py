@@ -3,6 +3,7 @@
 import pytest
 
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.set import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
@@ -49,9 +50,10 @@ async def test_a_new_comment_keeps_the_weight_of_a_drained_node(desk):
 async def test_the_last_writer_and_the_last_reader_are_not_cut_off(desk):
     assert await desk.guards(SetOnServer("db1", {"max_connections": "0"})) == {"last-writer"}
     # A standby that takes no connections would be elected all the same.
-    assert await desk.guards(SetOnServer("db2", {"max_connections": "0"})) == {"last-writer"}
-    await desk.do(SetOnServer("db2", {"max_connections": "0"}), "last-writer")
-    assert await desk.guards(SetOnServer("db3", {"max_connections": "0"})) == {"last-reader", "last-writer"}
+    standby = SetOnServer("db2", {"max_connections": "0"})
+    assert any(note.startswith("WARNING (node-unusable)") for note in (await desk.plan(standby)).notes)
+    await desk.do(standby)
+    assert await desk.guards(SetOnServer("db3", {"max_connections": "0"})) == {"last-reader"}
 
 
 @pytest.mark.parametrize(("login", "guard"), [(MONITOR, "monitor-login"), (APP, "app-login")])
@@ -62,6 +64,21 @@ async def test_tls_stays_on_where_an_account_needs_it(desk, monkeypatch, login, 
     await desk.do(SetOnServer("db1", {"use_ssl": "on"}))
     monkeypatch.setattr(desk.sim, "try_login", try_login)
     assert await desk.guards(SetOnServer("db1", {"use_ssl": "0"})) == {guard, "last-writer"}
+    desk.sim.sql("UPDATE mysql_servers SET use_ssl = 0")
+    assert await desk.guards(Load("servers")) == {guard, "last-writer"}
+
+
+async def test_tls_that_cannot_be_tried_is_refused_only_for_the_last_server(desk, monkeypatch):
+    async def try_login(address, user, password, tls):
+        return None if tls else LinkError("No.", LinkCause.PLAIN_FORBIDDEN)
+
+    desk.sim.sql("UPDATE mysql_servers SET use_ssl = 1", LOAD)
+    await desk.settle()
+    monkeypatch.setattr(desk.sim, "try_login", try_login)
+    assert await desk.guards(SetOnServer("db2", {"use_ssl": "0"})) == set()
+    assert await desk.guards(SetOnServer("db1", {"use_ssl": "0"})) == {"last-writer"}
+    desk.sim.sql("UPDATE mysql_servers SET use_ssl = 0")
+    assert await desk.guards(Load("servers")) == {"last-writer", "last-reader"}
 
 
 async def test_only_the_own_column_of_an_unloaded_edit_is_loaded_without_a_guard(desk):

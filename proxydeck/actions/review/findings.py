@@ -57,7 +57,13 @@ def remarks(before: Snapshot, after: Snapshot, guards: Collection[str], *, warns
         elif not _stops_clients(finding, before):
             yield f"WARNING ({finding.code}): {message}"
         elif not is_explained:
-            yield Guard(_GUARDS.get(finding.code, "no-service"), message)
+            yield Guard(_guard_for(finding, after), message)
+
+
+def _guard_for(finding: Finding, after: Snapshot) -> str:
+    name = _GUARDS.get(finding.code, "no-service")
+    plain = {cluster.definition.writer for cluster in after.clusters if not cluster.definition.has_writer}
+    return "last-server" if name == "last-reader" and finding.cluster in plain else name
 
 
 def _has_same_routing(before: Proxy, after: Proxy) -> bool:

@@ -25,6 +25,8 @@ from proxydeck.observe.observer import Observer
 _LOOKS, _BETWEEN_LOOKS = 6, 0.25
 # A transaction that reaches this many seconds may outlast the watch.
 _OUTLASTS_WATCH = 8
+# The nodes give ages in whole seconds, so one of up to this many milliseconds can look like several short ones.
+_UNSEEN_MS = 2000
 _USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
 _BY_USER = (
     f"SELECT user, COUNT(*) AS clients, SUM(NOT IFNULL({_USES_TLS}, 0)) AS maybe_plain, "
@@ -146,8 +148,9 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
         if each.setting == _TRANSACTION_TIME and use and use.on_nodes is None:
             yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
-        elif each.setting == _TRANSACTION_TIME and _may_reach_unseen(each):
-            yield f"WARNING: A transaction has lasted {each.used} ms. Whether it ends within the limit is NOT known."
+        elif each.setting == _TRANSACTION_TIME and use and _may_reach_unseen(each, use):
+            lasted = f"at least {each.used}" if each.used >= 1000 else f"up to {_UNSEEN_MS}"
+            yield f"WARNING: A transaction has lasted {lasted} ms. Whether it ends within the limit is NOT known."
         elif each.setting in _ON_TRANSACTIONS and use and each.used < each.limit < use.maybe_idle_in_transaction:
             unless = "The nodes show no such transaction, but they leave out one that has used no table yet."
             yield f"WARNING: {use.idle_keeping} {_KEEPING}. {unless}"
@@ -157,10 +160,10 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
         yield f"WARNING: This lowers {lowered}. How near clients come to that is NOT known, and past it they may fail."
 
 
-def _may_reach_unseen(time: TightenedLimit) -> bool:
+def _may_reach_unseen(time: TightenedLimit, use: LiveUse) -> bool:
     """Whether a transaction that seems well within the limit may outlast the watch, or be a second older than known."""
-    is_open = time.used >= 1000 * _OUTLASTS_WATCH or time.used + 1000 > time.limit
-    return is_open and 1000 <= time.used < _NEARLY * time.limit
+    is_open = time.used >= 1000 * _OUTLASTS_WATCH or max(time.used + 1000, _UNSEEN_MS) > time.limit
+    return is_open and (use.has_transactions or time.used > 0) and time.used < _NEARLY * time.limit
 
 
 def _lowered_unseen(transition: Transition) -> Iterator[str]:

@@ -97,6 +97,11 @@ class LoginTrial:
         )
 
     @property
+    def has_worked(self) -> bool:
+        """Whether every node took the login in the way that ProxySQL will connect."""
+        return not (self.refused or self.unreachable or self.lacks_tls or self.untried_plain)
+
+    @property
     def refusal(self) -> str:
         """Which nodes refused the login, and the first one's reason."""
         return f"{self.user!r} is refused from this machine by {listing(self.refused)}. {self.causes[0]}"

@@ -58,6 +58,11 @@ class ChangedLogins:
         own = self._secrets.get((address, (USERS, user)))
         return await stored_password(self._network.proxy(address), user) if own is None else own
 
+    async def of_monitor(self, transition: Transition) -> tuple[str, str]:
+        """The user and the password with which that proxy will check the nodes."""
+        user = transition.after.variables().get(catalog.MONITOR_USER, "")
+        return user, await self._variable(transition, catalog.MONITOR_PASSWORD)
+
     async def _variable(self, transition: Transition, name: str) -> str:
         """The value that a secret variable will have."""
         address = transition.before.address
@@ -90,7 +95,7 @@ class ChangedLogins:
         return guards
 
     async def _monitor(self, *, trusts_new_nodes: bool) -> list[Guard | str]:
-        """A new login is tried on every node. The present one is tried on the new nodes, and where TLS changes."""
+        """A new login is tried on every node. The present one is tried on those that are new to the monitor."""
         logins: dict[tuple[str, str], list[Mapping[Address, bool]]] = {}
         known = {
             row.address for transition in self._transitions for row in transition.before.servers() if not row.removed
@@ -99,10 +104,9 @@ class ChangedLogins:
             is_new = not transition.new_variables.keys().isdisjoint({catalog.MONITOR_USER, catalog.MONITOR_PASSWORD})
             proven = {} if is_new else _checked_nodes(transition.before, also_plain=True)
             checked = _checked_nodes(transition.after, also_plain=is_new).items()
-            nodes = {n: tls for n, tls in checked if proven.get(n) is not tls and (trusts_new_nodes or n in known)}
+            nodes = {n: tls for n, tls in checked if n not in proven and (trusts_new_nodes or n in known)}
             if nodes:
-                user = transition.after.variables().get(catalog.MONITOR_USER, "")
-                logins.setdefault((user, await self._variable(transition, catalog.MONITOR_PASSWORD)), []).append(nodes)
+                logins.setdefault(await self.of_monitor(transition), []).append(nodes)
         found: list[Guard | str] = []
         for login, own in logins.items():
             trial = await LoginTrial.of(self._network, self._snapshot, on_all_proxies(own), *login)

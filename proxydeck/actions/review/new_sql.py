@@ -34,7 +34,9 @@ _REACHES_FURTHER = re.compile(
 # A digest takes the sign in `n = n + 1` for part of the number. It also ends a long list with dots.
 _LOST_SIGN = re.compile(r"(= ?[\w.`]+) ?\?")
 # The shape of a statement that can change rows, or make changes last.
-_STORES = re.compile(r"(set statement .* for |with .* (?<! for ))?(insert|update|delete|replace|load|call|commit)\b")
+_STORES = re.compile(
+    r"((set statement .* for )?(insert|update|delete|replace|load|call|commit)|with .* (?<! for )(update|delete))\b"
+)
 _READ_ONLY = re.compile(r"\bREAD\s+ONLY\b|\b(tx|transaction)_read_only\s*=\s*'?(1|ON|TRUE)", re.IGNORECASE)
 
 

@@ -10,6 +10,7 @@ from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements, unused_ways
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.new_sql import NewSql
+from proxydeck.actions.review.node_tls import ChangedTls
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.errors import LinkCause
@@ -82,7 +83,8 @@ class PlanReview:
         if not self._applies:
             return Gathered()
         network, since = observer.network, observer.clock()
-        limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
+        in_need = (each for each in self._transitions if limits.needs_live_use(each) or statements.needs_clients(each))
+        limited = [each.before.address for each in in_need]
         watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
         counted = await self._with_digests(observer, always=bool(limited))
         on_nodes = await limits.transactions_on_nodes(observer, self._transitions)
@@ -96,6 +98,7 @@ class PlanReview:
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
         from_trials = await logins.remarks(trusts_new_nodes=not is_foreign)
+        from_trials += await ChangedTls(network, snapshot, logins).remarks(self._transitions)
         for each in self._transitions:
             from_trials += await logins.default_schemas(each, counted.get(each.before.address, each.before))
         from_trials += await NewSql(network, logins).remarks(self._transitions, rerouting)
@@ -182,7 +185,8 @@ class PlanReview:
     def _about_statements(self, gathered: Gathered, rerouting: Rerouting) -> Remarks:
         for each in (each for each in self._transitions if each.before.address in gathered.seeing):
             yield from locked_sessions.remarks(each, rerouting, gathered.seeing[each.before.address])
-        yield from statements.remarks(self._transitions, rerouting, self._programs(gathered))
+        clients = {address: use.all_clients for address, use in gathered.use.items() if use}
+        yield from statements.remarks(self._transitions, rerouting, self._programs(gathered), clients)
 
     def _programs(self, gathered: Gathered) -> Collection[NodePrograms]:
         return (gathered.programs or self._before.programs or {}).values()

@@ -1,7 +1,7 @@
 """What a plan does to the statements that clients have run: where they go, and whether they fail or are cached."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from proxydeck.actions.review import shared_state, unused_ways
 from proxydeck.actions.review.transition import Remarks, Transition
@@ -15,9 +15,10 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import USERS
-from proxydeck.model.text import number
+from proxydeck.model.text import number, plural
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
+from proxydeck.rules.digest_text import shape
 from proxydeck.rules.rule_checks import Detour, Rerouting, only_reads
 from proxydeck.rules.split import ASKS_THE_SESSION
 
@@ -28,6 +29,9 @@ LATELY = 3600
 # A request's delays are refused if they add up to this many milliseconds. It is taken to run each of its user's
 # statements once, up to so many.
 _LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
+# So many clients on a thread keep waking it. With fewer, it oversleeps often if over this share of runs is delayed.
+_CLIENTS_THAT_WAKE, _COMMON_SHARE = 4, 0.2
+_DEFAULT_THREADS = 4
 _CHANGES_ROWS = re.compile(r"\b(?:UPDATE|DELETE)\b|^\s*REPLACE\b", re.IGNORECASE)
 # A name before a bracket, unless it is one of the commonest that SQL has itself.
 _SOME_CALL = re.compile(
@@ -54,6 +58,14 @@ def needs_digests(transition: Transition) -> bool:
     return reroutes(transition) or changes_times or bool(_getting_more_writers(transition))
 
 
+def needs_clients(transition: Transition) -> bool:
+    """Whether there may be a new delay, whose harm depends on how many clients there are."""
+    rules = transition.routers.new.chain.rules if transition.changes_rules else ()
+    return _DELAY in transition.new_variables or any(
+        number(rule.get("delay")) and not _is_aimed(rule) for rule in rules
+    )
+
+
 def _getting_more_writers(transition: Transition) -> list[Definition]:
     """The clusters that may have only one writer, and would have several."""
     single, after = {each.writer for each in transition.before.definitions() if each.max_writers <= 1}, transition.after
@@ -76,7 +88,13 @@ def _no_longer_reaches_writer(detour: Detour) -> bool:
     return (old in writers and new not in (*writers, None)) or _is_newly_cached(detour)
 
 
-def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Collection[NodePrograms]) -> Remarks:
+def remarks(
+    transitions: Sequence[Transition],
+    rerouting: Rerouting,
+    nodes: Collection[NodePrograms],
+    clients: Mapping[Address, int],
+) -> Remarks:
+    """`clients` has how many are connected, for each proxy that `needs_clients` and has shown them."""
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
     yield from _worst(rerouting.mirrored_writes())
     yield from rerouting.warnings()
@@ -87,7 +105,7 @@ def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Coll
     for judge in (_failing, _timing_out, _losing_variables):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
     yield from _worst(_unknown_calls(counted_lately, nodes))
-    yield from _worst(_delayed(counted_lately))
+    yield from _worst(_delayed(counted_lately, clients))
     yield from _worst(remark for each in transitions for remark in _conflicting(each, counted_lately))
     yield from shared_state.remarks(rerouting, counted_lately)
     yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, rerouting.functions))
@@ -169,24 +187,37 @@ def _timing_out(detour: Detour) -> Remarks:
         yield Guard(FAIL, message) if 2 * mean > new else f"WARNING: {message}"
 
 
-def _delayed(detours: Sequence[Detour]) -> Remarks:
-    by_client: dict[tuple[Address, Cell], list[tuple[int, str, bool]]] = {}
+def _delayed(detours: Sequence[Detour], clients: Mapping[Address, int]) -> Remarks:
+    by_user: dict[tuple[Address, Cell], list[tuple[int, Record | None, Detour]]] = {}
     for detour in detours:
         old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
         new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
         if new > old and not _is_aimed(rule):
-            setting = f"rule {rule['rule_id']}" if rule else _DELAY
-            message = f"{_what(detour)}, and each run would first WAIT for {new} ms, by {setting}."
-            by_client.setdefault((detour.proxy.address, detour.query.user), []).append((new, message, rule is None))
-    for delays in by_client.values():
+            by_user.setdefault((detour.proxy.address, detour.query.user), []).append((new, rule, detour))
+    for (address, _), delays in by_user.items():
         longest = sorted(delays, key=lambda delay: -delay[0])[:_STATEMENTS_OF_A_REQUEST]
-        total, message = sum(delay for delay, *_ in longest), longest[0][1]
+        total, (delay, rule, detour) = sum(each for each, *_ in longest), longest[0]
+        setting = f"rule {rule['rule_id']}" if rule else _DELAY
+        message = f"{_what(detour)}, and each run would first WAIT for {delay} ms, by {setting}."
         if len(longest) > 1:
             message += f" A request with {len(longest)} such statements would wait for {total} ms."
-        message += " With little traffic, ProxySQL now and then oversleeps a delay by up to mysql-poll_timeout."
-        # Where every statement is delayed, that happens every few seconds.
-        is_harmful = total >= _LONG_DELAY or any(is_general for *_, is_general in delays)
-        yield Guard(FAIL, message) if is_harmful else f"WARNING: {message}"
+        message += " ProxySQL now and then oversleeps a delay, by up to mysql-poll_timeout or until a client wakes it."
+        everything = [each for each in detours if each.proxy.address == address]
+        danger = _oversleeping([each for *_, each in delays], everything, clients.get(address))
+        yield Guard(FAIL, f"{message}{danger}") if danger or total >= _LONG_DELAY else f"WARNING: {message}"
+
+
+def _oversleeping(delayed: Sequence[Detour], everything: Sequence[Detour], clients: int | None) -> str:
+    """The sentence that says why a thread would often have no other client to wake it, if that is so."""
+    if any(shape(each.query.digest_text).startswith("commit") for each in delayed):
+        return " A COMMIT keeps its locks meanwhile, so the other clients queue behind it."
+    runs, all_runs = (sum(each.total.times for each in own if each.total) for own in (delayed, everything))
+    threads = number(delayed[0].proxy.variables().get("mysql-threads"), _DEFAULT_THREADS)
+    if clients is not None and clients < _CLIENTS_THAT_WAKE * threads and runs > _COMMON_SHARE * all_runs:
+        return (
+            f" That would be often, with {plural(clients, 'client')} and {runs / all_runs:.0%} of statements delayed."
+        )
+    return ""
 
 
 def _unknown_calls(detours: Sequence[Detour], nodes: Collection[NodePrograms]) -> Remarks:
