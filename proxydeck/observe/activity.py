@@ -203,11 +203,14 @@ class Course(NamedTuple):
     def _age(self, place: int) -> float:
         return sum(step.seconds for step in self.steps[place + 1 :])
 
+    @property
+    def is_short(self) -> bool:
+        return sum(step.seconds for step in self.steps) < _COURSE_SECONDS / 2
+
     def keeps(self, happened: Callable[[Activity], int]) -> bool:
         """Whether something has happened again and again, up to now. The longer the course, the more it takes."""
         places = [place for place, step in enumerate(self.steps) if happened(step)]
-        needed = 2 if sum(step.seconds for step in self.steps) < _COURSE_SECONDS / 2 else 3
-        if len(places) < needed:
+        if len(places) < (2 if self.is_short else 3):
             return False
         interval = (self._age(places[0]) - self._age(places[-1])) / (len(places) - 1)
         return self._age(places[-1]) < min(_LATELY, interval + 1)

@@ -3,6 +3,7 @@
 Each gives None, or nothing, if its symptom is absent.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -48,6 +49,8 @@ _FEWEST_ABANDONED = 2
 _TRANSACTION_LIMITS = "mysql-max_transaction_time", "mysql-max_transaction_idle_time"
 # So many transactions must have been lost. A short watch sees only a part of the life of each, and at least this share.
 _FEWEST_LOST, _SEEN_SHARE = 3, 0.4
+# Under a limit of up to this many seconds, a transaction that is tried again is cut off three times in a course.
+_LOW_LIMIT = 3
 
 
 class Service(NamedTuple):
@@ -275,10 +278,22 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
     # ProxySQL ends a transaction that is in a statement as it ends one for a client's own KILL QUERY.
     limits_transactions = any("mysql-max_transaction_time" in each for each in causes.time_limits(snapshot.answering))
     kills = (counts.KILLED_SESSIONS, *[counts.KILLED_QUERIES] * limits_transactions)
-    if course.keeps(lambda step: sum(step.counters[name] for name in kills)):
+    if course.keeps(lambda step: sum(step.counters[name] for name in kills)) or _is_one_more_round(snapshot, course):
         yield _impaired("limits", "ProxySQL keeps ending sessions.", causes.of_kills(snapshot))
     elif _transactions_outlast_their_limit(snapshot, course):
         yield _impaired("limits", "Transactions keep being cut off before they commit.", causes.of_kills(snapshot))
+
+
+def _is_one_more_round(snapshot: Snapshot, course: Course) -> bool:
+    """ProxySQL cuts off long transactions in rounds. A short watch sees only one, and the totals have the others.
+
+    The limit must be so low that a longer watch would see the rounds follow each other.
+    """
+    kills = counts.KILLED_SESSIONS, counts.KILLED_QUERIES
+    killed = sum(step.counters[name] for step in course.steps for name in kills)
+    if not (course.is_short and killed and sum(step.lost_transactions for step in course.steps) > 0):
+        return False
+    return _total(snapshot, *kills) - killed >= _FEWEST_LOST and _transaction_limit(snapshot) <= _LOW_LIMIT
 
 
 def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> bool:
@@ -290,9 +305,14 @@ def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> boo
     lost_ever = sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
     if lost <= sum(step.counters[counts.COMMITS] for step in course.steps) or lost_ever < _FEWEST_LOST:
         return False
-    limits = (number(p.variables().get(name)) / 1000 for p in snapshot.answering for name in _TRANSACTION_LIMITS)
     open_seconds = sum(step.open_transactions * step.seconds for step in course.steps)
-    return any(0 < _SEEN_SHARE * limit * lost <= open_seconds for limit in limits)
+    return _SEEN_SHARE * _transaction_limit(snapshot) * lost <= open_seconds
+
+
+def _transaction_limit(snapshot: Snapshot) -> float:
+    """The lowest that any proxy has, in seconds."""
+    limits = (number(p.variables().get(name)) / 1000 for p in snapshot.answering for name in _TRANSACTION_LIMITS)
+    return min(filter(None, limits), default=math.inf)
 
 
 def _waiting_parts(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity) -> Iterator[Service]:

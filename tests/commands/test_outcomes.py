@@ -381,10 +381,21 @@ def test_a_limit_on_transactions_is_held_against_those_that_keep_running_stateme
             assert "busy transactions last is NOT known" in guards_of(lab, *words, "1500", env=NO_NODE_LOGIN)[1]
 
 
-def test_transactions_that_keep_running_into_their_limit(lab):
+def test_a_limit_that_short_transactions_may_reach_unseen_does_not_read_as_all_passed(lab):
+    def shown(limit):
+        return lab.run("set", "mysql-max_transaction_time", limit, "--dry-run")
+
+    with repeating(running(lab, "BEGIN", "SELECT * FROM notes", *["DO SLEEP(0.05)"] * 10, "COMMIT"), 0, clients=2):
+        near, far = (each.stdout + each.stderr for each in (shown("1500"), shown("7200000")))
+    assert "within the limit is NOT known" in near and "All passed" not in near
+    assert "All passed" in far, far
+
+
+@pytest.mark.parametrize("clients", [1, 3])
+def test_transactions_that_keep_running_into_their_limit(lab, clients):
     lab.sql("SET mysql-max_transaction_time = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
     batch = running(lab, "BEGIN", "SELECT * FROM notes", *["DO SLEEP(0.05)"] * 60, "COMMIT")
-    with shop(lab), repeating(batch, clients=3):
+    with shop(lab), repeating(batch, clients=clients):
         finds(lab, "impaired", "mysql-max_transaction_time 1000 ms")
 
 
@@ -451,6 +462,7 @@ def test_a_rewrite_that_needs_a_value_is_tried_with_one(lab):
         ("^COMMIT", "ROLLBACK", {"statements-fail"}),
         ("^UPDATE carts.*", "DO 1", {"statements-fail"}),
         ("^COMMIT", "ROLLBACK /* not COMMIT */", {"statements-fail"}),
+        ("^UPDATE carts.*", "WITH c AS (SELECT n FROM carts) SELECT REPLACE(n, 1, 2) FROM c", {"statements-fail"}),
         ("^UPDATE carts.*", "SELECT n FROM carts FOR UPDATE", {"statements-fail"}),
         ("^UPDATE carts", "/* tagged */ SET STATEMENT max_statement_time = 9 FOR UPDATE carts", set()),
         ("^UPDATE carts", "UPDATE LOW_PRIORITY carts", set()),
