@@ -11,7 +11,8 @@ _BOUNDS = {
     "cnt_100us": 0.0001, "cnt_500us": 0.0005, "cnt_1ms": 0.001, "cnt_5ms": 0.005, "cnt_10ms": 0.01, "cnt_50ms": 0.05,
     "cnt_100ms": 0.1,
 }  # fmt: skip
-SELECT = f"SELECT Command, Total_cnt, {', '.join(_BOUNDS)} FROM {COMMANDS} WHERE Total_cnt + 0 > 0"
+COLUMNS = ("Command", "Total_cnt", *_BOUNDS)
+SELECT = f"SELECT {', '.join(COLUMNS)} FROM {COMMANDS} WHERE Total_cnt + 0 > 0"
 _SHARE_OF_LONGER = 0.1
 
 

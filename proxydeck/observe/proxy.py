@@ -32,19 +32,23 @@ _LARGE_TIME_SHARE = 1 / 200
 _CLOCK_EVERY = 60
 # With the pool, the counts, the checksums and the checks, these make six statements in a steady refresh.
 _SPARE_STATEMENTS = 2
+# If the counts need the digests, those take the spare statements. That is for so many refreshes in a row at most.
+_MOST_PUT_OFF = 2
 # The counts of clients get a larger share, since the conditions depend on them.
 _COUNTS_TIME_SHARE, _LONGEST_COUNTS_REST = 1 / 4, 5
 
 
 class _TimedLink:
-    """A link that knows since when an answer has been due."""
+    """A link that knows since when an answer has been due, and how many it has asked for."""
 
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
         self.since: float | None = None
+        self.asked = 0
         self._link = link
         self._clock = clock
 
     async def query(self, sql: str) -> Table:
+        self.asked += 1
         self.since = self._clock() + EXTRA_SECONDS.get()
         try:
             return await self._link.query(sql)
@@ -68,6 +72,7 @@ class ProxyReader:
         self._usual = UsualTimes(self._link, clock)
         self._counts = CountsReader(self._store, self._usual)
         self._counts_due = 0.0
+        self._costly_counts_in_a_row = 0
         self._was_short_of_connections = False
         self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
@@ -112,15 +117,21 @@ class ProxyReader:
             version = await self._link.query("SELECT @@version")
             self.frame = replace(self.frame, version=next((row[0] or "" for row in version.rows), ""))
         await store.read_schema(again=not self._clock_due)
-        has_read_clock = await self._read_clock()
+        if not self._clock_due:
+            await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()
         is_counted, is_first = counts_clients and at >= self._counts_due, not self._due
+        asked = self._link.asked
         if is_counted:
             await self._count_clients(at)
+        spare = self._spare_statements(for_counts=self._link.asked - asked)
+        if spare and at >= self._clock_due:
+            await self._read_clock()
+            spare -= 1
 
         urgent = await self._urgent(wanted)
-        for reading in dict.fromkeys([*urgent, *self._routine(wanted, _SPARE_STATEMENTS - has_read_clock)]):
+        for reading in dict.fromkeys([*urgent, *self._routine(wanted, spare)]):
             self._due[reading] = await self._timed(reading)
         if is_counted and is_first and failing_rules(self._so_far()):
             # Only now is it known which rules' hits count as errors.
@@ -173,22 +184,26 @@ class ProxyReader:
             self._due.pop(readings.KEEPERS, None)
         self._was_short_of_connections = is_short
 
-    async def _read_clock(self) -> bool:
-        """Measure the proxy's clock skew if that is due. Returns whether it was."""
+    def _spare_statements(self, *, for_counts: int) -> int:
+        self._costly_counts_in_a_row = self._costly_counts_in_a_row + 1 if for_counts > 1 else 0
+        return 0 if 0 < self._costly_counts_in_a_row <= _MOST_PUT_OFF else _SPARE_STATEMENTS
+
+    async def _read_clock(self) -> None:
+        """Measure the proxy's clock skew."""
         sent = self._clock()
-        if sent < self._clock_due:
-            return False
         answer = await self._link.query(f"SELECT {readings.NOW}")
         skew = float(answer.rows[0][0] or sent) - (sent + self._clock()) / 2
         self.frame = replace(self.frame, skew=round(skew, 3))
         self._clock_due = sent + _CLOCK_EVERY
-        return True
 
     def _routine(self, wanted: Collection[Reading], statements: int) -> list[Reading]:
-        """The readings whose timer has run out and that fit in so many statements. Those for the screen come first."""
+        """The readings whose timer has run out and that fit in so many statements.
+
+        Those for the screen come first. One without a timer is never put off, as an action may depend on it.
+        """
         chosen = []
         for reading in (*self._most_overdue(wanted), *self._most_overdue(readings.CONFIGURATION)):
-            if reading.statements <= statements:
+            if reading.statements <= statements or not reading.every:
                 chosen.append(reading)
                 statements -= reading.statements
         return chosen

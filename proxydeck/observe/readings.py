@@ -197,14 +197,20 @@ KEEPERS = replace(sessions(keeping=True), every=10)
 TRAFFIC = (KEEPERS, SEEN_STATEMENTS)
 
 
+_COUNTS_KEY = ("digest", "hostgroup", "username", "schemaname")
+_COUNTS_SUMS = ("count_star", "sum_time", "sum_rows_sent", "sum_rows_affected")
+QUERY_COUNTS_COLUMNS = {
+    catalog.QUERY_COUNTS: (*_COUNTS_KEY, "digest_text", *_COUNTS_SUMS, "first_seen", "last_seen", "max_time"),
+    catalog.QUERY_COUNTS_READ: ("read_at", "total"),
+}
+
+
 def query_counts(
     every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = MOST_QUERY_MB
 ) -> Reading:
     """The counters of the digests that have run lately, then of the others, each by their total time."""
-    sums = ", ".join(
-        f"SUM({name}) AS {name}" for name in ("count_star", "sum_time", "sum_rows_sent", "sum_rows_affected")
-    )
-    key, lately = "digest, hostgroup, username, schemaname", f"last_seen + 0 > (SELECT {NOW} - {_LATELY_SECONDS})"
+    sums = ", ".join(f"SUM({name}) AS {name}" for name in _COUNTS_SUMS)
+    key, lately = ", ".join(_COUNTS_KEY), f"last_seen + 0 > (SELECT {NOW} - {_LATELY_SECONDS})"
     source = f"FROM {catalog.DIGESTS} WHERE {matching({'digest': digest}) if digest else 1}"
     # The digests are chosen first, because grouping the whole table takes several times as long.
     chosen = f"SELECT digest {source} ORDER BY {lately} DESC, sum_time + 0 DESC LIMIT {limit}"

@@ -37,6 +37,8 @@ _LATE = (Pace.OVERDUE, Pace.STOPPED)
 _MUCH_LATER = 600
 _COUNTS = readings.query_counts(every=0)
 _DIGESTS = replace(_COUNTS, selects=(*_COUNTS.selects, (run_times.COMMANDS, run_times.SELECT)))
+# With their columns known, even the first reading has these tables in one statement.
+_COLUMNS = {**readings.QUERY_COUNTS_COLUMNS, run_times.COMMANDS: run_times.COLUMNS}
 _WRITES = re.compile(r"(insert|update|delete|replace|load)\b|.*\bfor update\b")
 _WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "pace", "digest_text", "usual_us")
 _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us")
@@ -44,7 +46,8 @@ _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us"
 
 class UsualTimes:
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
-        self._store, self._clock = TableStore(link), clock
+        self._store = TableStore(link, {name: Table(columns) for name, columns in _COLUMNS.items()})
+        self._clock = clock
         self._habits = Habits()
         self._counters: Mapping[str, int] = {}
         self._looked_at = self._read_at = self._may_read_at = -float("inf")

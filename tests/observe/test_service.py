@@ -8,19 +8,21 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, OWN_ERRORS, RESET, SLOW
+from proxydeck.model.client_counts import BEGINS, DISCARDED, KILLED_QUERIES, ORDINARY_ERRORS, OWN_ERRORS, RESET, SLOW
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch
+from proxydeck.observe.usual_times import UsualTimes
 from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
 from proxydeck.rules.chain import BLOCKED
 from tests.doctor.world import World
 from tests.lab import Clock, run, simulate
+from tests.lab.config import load_and_save, set_variables
 
 WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms", "pace", "usual_us")
 ERRORS = ("username", "errno", "hostgroup", "count_star", "first_seen", "last_seen", "last_error")
@@ -30,10 +32,11 @@ def table(columns, rows):
     return Table(columns, tuple(tuple(None if cell is None else str(cell) for cell in row) for row in rows))
 
 
-async def play(seconds, clusters=1, recorder=None, silence=()):
+async def play(seconds, clusters=1, recorder=None, silence=(), variables=None):
     """Each item says what happened in one second. Returns the conditions of the clusters after each, and the events."""
     sim = simulate(clock=Clock(), clusters=clusters)
     sim.node_login = False
+    sim.sql(*set_variables(variables or {}), *load_and_save(["MYSQL VARIABLES"]))
     observer, watch = Observer(sim, sim.clock), ServiceWatch()
     counters, errors, conditions, events = {"statements": 1}, {}, [], []
     sent, spans = 0, {}
@@ -277,6 +280,39 @@ async def test_a_refresh_of_the_first_screen_never_takes_more_than_six_statement
         counts.append(len(sim.statements))
         sim.clock.advance(1)
     assert max(counts[2:]) == 6
+
+
+@pytest.mark.parametrize("second", [20, 21, 60, 61])
+async def test_a_look_at_the_digests_takes_the_place_of_other_readings(monkeypatch, second):
+    sim = simulate(clock=Clock())
+    observer, refreshes = Observer(sim, sim.clock), []
+    observer.counts_clients, observer.wanted = True, (readings.query_counts(every=10), *readings.TRAFFIC)
+    sim.client().sql("SELECT a FROM t")
+    for now in range(70):
+        sim.statements.clear()
+        monkeypatch.setattr(UsualTimes, "_is_due", lambda *_, is_due=now == second, **__: is_due)
+        await observer.read_proxies(whole=False)
+        refreshes.append([statement.sql for statement in sim.statements])
+        sim.clock.advance(1)
+    assert any("digest_text" in sql and "cnt_100us" in sql for sql in refreshes[second])
+    assert max(map(len, refreshes[2:])) == 6
+
+
+async def test_the_columns_that_are_assumed_for_the_digests_are_those_that_come():
+    sim = simulate(clock=Clock())
+    link = sim.proxy(sim.admins[0].address)
+    found = {name: (await link.query(sql)).columns for name, sql in readings.query_counts(every=0).selects}
+    assert found == readings.QUERY_COUNTS_COLUMNS
+
+
+@pytest.mark.parametrize(("limit", "earlier", "is_impaired"), [(1000, 5, True), (1000, 0, False), (60_000, 5, False)])
+async def test_one_round_of_cut_transactions_is_enough_if_there_were_others_before(limit, earlier, is_impaired):
+    def cutting(count):
+        return {"counters": {**BUSY["counters"], BEGINS: 50 + count, KILLED_QUERIES: count}}
+
+    seconds = [cutting(earlier), cutting(0), cutting(1), cutting(0)]
+    conditions, _ = await play(seconds, variables={"mysql-max_transaction_time": limit})
+    assert (conditions[-1] == [Condition.IMPAIRED]) is is_impaired
 
 
 async def test_connections_that_were_read_before_a_switch_are_not_taken_for_sessions_left_behind():
