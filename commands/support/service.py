@@ -11,6 +11,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch, rules_out_trouble
+from proxydeck.observe.symptoms import has_cut_transactions
 from proxydeck.observe.traffic import read_traffic
 from proxydeck.settings.precedence import Resolver
 
@@ -95,7 +96,8 @@ async def _with_further_looks(observer: Observer, snapshots: list[Snapshot]) -> 
     first, watch = snapshots[0], ServiceWatch()
     for snapshot in snapshots:
         watch.update(snapshot)
-    for due in (_read_at(first) + seconds for seconds in _FURTHER_LOOKS if watch.has_signs):
+    has_signs = watch.has_signs or has_cut_transactions(first)
+    for due in (_read_at(first) + seconds for seconds in _FURTHER_LOOKS if has_signs):
         if observer.clock() > _read_at(first) + _FURTHER_LOOKS[-1]:
             break
         await _glance_until(observer, due)

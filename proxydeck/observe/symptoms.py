@@ -51,6 +51,7 @@ _TRANSACTION_LIMITS = "mysql-max_transaction_time", "mysql-max_transaction_idle_
 _FEWEST_LOST, _SEEN_SHARE = 3, 0.4
 # Under a limit of up to this many seconds, a transaction that is tried again is cut off three times in a course.
 _LOW_LIMIT = 3
+_KILLS = counts.KILLED_SESSIONS, counts.KILLED_QUERIES
 
 
 class Service(NamedTuple):
@@ -284,16 +285,17 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
         yield _impaired("limits", "Transactions keep being cut off before they commit.", causes.of_kills(snapshot))
 
 
-def _is_one_more_round(snapshot: Snapshot, course: Course) -> bool:
-    """ProxySQL cuts off long transactions in rounds. A short watch sees only one, and the totals have the others.
+def has_cut_transactions(snapshot: Snapshot) -> bool:
+    """Whether ProxySQL has ended several, under a limit so low that one that is tried again soon meets it again."""
+    return _total(snapshot, *_KILLS) >= _FEWEST_LOST and _transaction_limit(snapshot) <= _LOW_LIMIT
 
-    The limit must be so low that a longer watch would see the rounds follow each other.
-    """
-    kills = counts.KILLED_SESSIONS, counts.KILLED_QUERIES
-    killed = sum(step.counters[name] for step in course.steps for name in kills)
+
+def _is_one_more_round(snapshot: Snapshot, course: Course) -> bool:
+    """ProxySQL cuts off long transactions in rounds. A short watch sees only one, and the totals have the others."""
+    killed = sum(step.counters[name] for step in course.steps for name in _KILLS)
     if not (course.is_short and killed and sum(step.lost_transactions for step in course.steps) > 0):
         return False
-    return _total(snapshot, *kills) - killed >= _FEWEST_LOST and _transaction_limit(snapshot) <= _LOW_LIMIT
+    return has_cut_transactions(snapshot) and _total(snapshot, *_KILLS) > killed
 
 
 def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> bool:
