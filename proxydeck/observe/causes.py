@@ -356,14 +356,21 @@ def _stopped_replication(
 def _lock(snapshot: Snapshot, members: Sequence[Member]) -> Cause | None:
     for member in members:
         if blocker := main_blocker(snapshot, member):
-            return Cause(CauseKind.LOCK, blocking(member, blocker), member.address)
+            also = _kept_by_delays(snapshot) * blocker.session.is_idle
+            return Cause(CauseKind.LOCK, blocking(member, blocker) + also, member.address)
         rows = locks.lock_rows(snapshot, member.state.frame) if member.state else []
         long_waits = (row.session.waits_for for row in rows if row.session.waits_for and row.session.seconds > 1)
         if (kinds := Counter(long_waits)) and not rows[0].session.is_committing:
             [(kind, count)] = kinds.most_common(1)
             text = f"On {member.called}, {count} wait for {locks.LOCK_KINDS[kind]}. No one session has had it for long."
-            return Cause(CauseKind.LOCK, text)
+            return Cause(CauseKind.LOCK, text + _kept_by_delays(snapshot))
     return None
+
+
+def _kept_by_delays(snapshot: Snapshot) -> str:
+    """To its node, a session that ProxySQL delays looks idle."""
+    settings = some(delays(snapshot.answering), 3)
+    return f" ProxySQL's delays may be why locks are kept so long: {settings}." if settings else ""
 
 
 def _full_pool(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:

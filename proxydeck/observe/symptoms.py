@@ -51,6 +51,8 @@ _TRANSACTION_LIMITS = "mysql-max_transaction_time", "mysql-max_transaction_idle_
 _FEWEST_LOST, _SEEN_SHARE = 3, 0.4
 # Under a limit of up to this many seconds, a transaction that is tried again is cut off three times in a course.
 _LOW_LIMIT = 3
+# An application's ordinary transactions can reach a limit of up to this many seconds.
+_REACHABLE_LIMIT = 10
 _KILLS = counts.KILLED_SESSIONS, counts.KILLED_QUERIES
 
 
@@ -288,6 +290,14 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
 def has_cut_transactions(snapshot: Snapshot) -> bool:
     """Whether ProxySQL has ended several, under a limit so low that one that is tried again soon meets it again."""
     return _total(snapshot, *_KILLS) >= _FEWEST_LOST and _transaction_limit(snapshot) <= _LOW_LIMIT
+
+
+def unended_transactions(snapshot: Snapshot) -> int:
+    """Those that a low limit may have cut off since ProxySQL started. Among many commits, nothing shows when."""
+    lost = sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
+    # The counters are a moment apart, which can make each open transaction look like a lost one.
+    are_many = lost >= _FEWEST_LOST + _total(snapshot, counts.OPEN_TRANSACTIONS)
+    return lost if are_many and _transaction_limit(snapshot) <= _REACHABLE_LIMIT else 0
 
 
 def _is_one_more_round(snapshot: Snapshot, course: Course) -> bool:

@@ -130,6 +130,22 @@ async def test_a_short_delay_is_a_warning_among_many_clients_unless_it_holds_up_
     assert await desk.guards(intent) == {"statements-fail"}
 
 
+@pytest.mark.parametrize("cells", [{"delay": "10"}, {"error_msg": "No"}, {"OK_msg": "Fine"}])
+async def test_naming_the_digest_of_commit_excuses_no_rule(desk, cells):
+    await in_use(desk)
+    desk.sim.client().sql("BEGIN", "UPDATE t SET a = 1", "COMMIT")
+    [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text = 'COMMIT'")
+    assert await desk.guards(AddRule({"digest": digest, **cells}, Place(-5))) == {"statements-fail"}
+
+
+@pytest.mark.parametrize(("node", "guards"), [("db1", {"limit-in-use"}), ("db2", set())])
+async def test_a_latency_limit_that_a_hiccup_reaches_is_refused_only_where_no_other_server_helps(desk, node, guards):
+    await in_use(desk)
+    plan = await desk.plan(SetOnServer(node, {"max_latency_ms": "5"}))
+    assert {guard.name for guard in plan.guards} == guards
+    assert guards or any(note.startswith("WARNING: The latency limit") for note in plan.notes)
+
+
 async def test_an_undo_is_reviewed_too(desk):
     await desk.do(Set("mysql-max_connections", "4"))
     await desk.do(Set("mysql-max_connections", "400"))
@@ -148,7 +164,9 @@ async def test_a_rule_for_one_digest_does_what_it_is_there_for_unless_it_caches_
     await in_use(desk)
     [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text = 'SELECT NOW()'")
     for effect, value in (("block", None), ("delay", 5000), ("limit", 1)):
-        assert await desk.guards(DigestRule(effect, digest, value)) == set()
+        plan = await desk.plan(DigestRule(effect, digest, value))
+        assert not plan.guards
+        assert effect == "limit" or any(note.startswith("WARNING: app runs `SELECT NOW()`") for note in plan.notes)
     assert await desk.guards(DigestRule("cache", digest, 5000)) == {"cache-unsafe"}
 
 

@@ -508,6 +508,26 @@ def test_a_client_that_only_keeps_its_connection_is_not_taken_for_another_client
         assert guards_of(lab, "set", variable, "1200", env=NO_NODE_LOGIN)[0] == {"limit-in-use"}
 
 
+def test_transactions_that_are_cut_off_among_many_commits_are_not_passed_over(lab):
+    def is_told():
+        code, cluster = checked(lab)
+        return code == 1 or "clients-impaired" in cluster["not_examined"]
+
+    lab.sql("SET mysql-max_transaction_time = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with shop(lab):
+        assert not is_told()
+        with repeating(leisurely(lab, 15, "COMMIT"), 0):
+            wait_until(is_told, timeout=40)
+
+
+def test_a_delay_that_makes_transactions_keep_their_locks_is_named(lab):
+    buying = running(lab, "BEGIN", "UPDATE carts SET n = n + 1 WHERE id = 1", "DO 1", "DO 2", "DO 3", "COMMIT")
+    with repeating(buying, 0.05, clients=4):
+        wait_until(lambda: checked(lab)[0] == 0)
+        lab.sql("SET mysql-default_query_delay = 300", "LOAD MYSQL VARIABLES TO RUNTIME")
+        assert "mysql-default_query_delay (300 ms)" in wait_until(lambda: checked(lab)[1]["cause"])
+
+
 def test_clients_that_leave_their_transactions_open_have_not_met_the_limit(lab):
     lab.sql("SET mysql-max_transaction_time = 3000", "LOAD MYSQL VARIABLES TO RUNTIME")
     with repeating(leisurely(lab, 1), 0):

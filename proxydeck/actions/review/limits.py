@@ -13,7 +13,7 @@ from proxydeck.actions.review.transition import Remarks, Transition, frontend_us
 from proxydeck.clients.pools import usable_pools
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.config import read_pool
+from proxydeck.model.config import Server, read_pool
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -127,7 +127,7 @@ class TightenedLimit(NamedTuple):
     unit: str
     effect: str
     # Up to this many times the limit, clients only wait a little.
-    bearable: int = 1
+    bearable: float = 1
 
 
 def needs_live_use(transition: Transition) -> bool:
@@ -149,8 +149,8 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
         if each.setting == _TRANSACTION_TIME and use and use.on_nodes is None:
             yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
         elif each.setting == _TRANSACTION_TIME and use and _may_reach_unseen(each, use):
-            lasted = f"at least {each.used}" if each.used >= 1000 else f"up to {_UNSEEN_MS}"
-            yield f"WARNING: A transaction has lasted {lasted} ms. Whether it ends within the limit is NOT known."
+            why = f"One has lasted {each.used} ms" if each.used >= 1000 else "The nodes give ages only in whole seconds"
+            yield f"WARNING: Whether all transactions end within the limit is NOT known. {why}."
         elif each.setting in _ON_TRANSACTIONS and use and each.used < each.limit < use.maybe_idle_in_transaction:
             unless = "The nodes show no such transaction, but they leave out one that has used no table yet."
             yield f"WARNING: {use.idle_keeping} {_KEEPING}. {unless}"
@@ -230,15 +230,22 @@ def _latency_limits(transition: Transition) -> Iterator[TightenedLimit]:
     """ProxySQL goes by the mean of three pings, so one slow answer takes a node out until three more have come."""
     before, after = transition.before, transition.after
     old = {row.key: before.latency_limit(row) for row in before.servers()}
-    for row in after.servers():
-        if row.serving and (new := after.latency_limit(row)) < old.get(row.key, 0):
-            pool = before.pool_by_key.get(row.key)
-            times = [check.took or 0 for check in before.checks.get(row.address, ())]
-            slowest = max([pool.latency_us / 1e6 if pool else 0, *times])
-            needed = max(_HICCUP_MS, math.ceil(1000 * slowest))
-            unit = "ms is how long its answers can take"
-            effect = "After such a ping it gets no statements, and clients WAIT or FAIL."
-            yield TightenedLimit(f"The latency limit of {row.address}", new, needed, unit, effect)
+    lowered = [row for row in after.servers() if row.serving and after.latency_limit(row) < old.get(row.key, 0)]
+    at_risk = {row.key for row in lowered if after.latency_limit(row) < _slowest_answer(before, row)}
+    safe = (row for row in after.servers() if row.serving and row.key not in at_risk and not after.why_unusable(row))
+    served = {row.hostgroup for row in safe} if lowered else set()
+    for row in lowered:
+        setting, unit = f"The latency limit of {row.address}, in ms,", "ms is how long its answers can take"
+        effect = "After such a ping it gets no statements, and clients WAIT or FAIL."
+        bearable = math.inf if row.hostgroup in served or not after.is_in_use(row.hostgroup) else 1
+        yield TightenedLimit(setting, after.latency_limit(row), _slowest_answer(before, row), unit, effect, bearable)
+
+
+def _slowest_answer(proxy: Proxy, row: Server) -> int:
+    """In milliseconds."""
+    pool = proxy.pool_by_key.get(row.key)
+    times = [check.took or 0 for check in proxy.checks.get(row.address, ())]
+    return max(_HICCUP_MS, math.ceil(1000 * max([pool.latency_us / 1e6 if pool else 0, *times])))
 
 
 def _pool_size(proxy: Proxy, hostgroup: int) -> int:

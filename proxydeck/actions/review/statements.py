@@ -9,6 +9,7 @@ from proxydeck.clients.query_counts import QueryTotal
 from proxydeck.clients.user_variables import names_in
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition
+from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
@@ -61,9 +62,7 @@ def needs_digests(transition: Transition) -> bool:
 def needs_clients(transition: Transition) -> bool:
     """Whether there may be a new delay, whose harm depends on how many clients there are."""
     rules = transition.routers.new.chain.rules if transition.changes_rules else ()
-    return _DELAY in transition.new_variables or any(
-        number(rule.get("delay")) and not _is_aimed(rule) for rule in rules
-    )
+    return _DELAY in transition.new_variables or any(number(r.get("delay")) and not r.get("digest") for r in rules)
 
 
 def _getting_more_writers(transition: Transition) -> list[Definition]:
@@ -116,9 +115,18 @@ def _worst(found: Remarks) -> list[Guard | str]:
     return sorted(found, key=lambda remark: isinstance(remark, str))[:1]
 
 
-def _is_aimed(rule: Record | None) -> bool:
-    """A rule for one digest does to that statement just what it is there for. proxydeck's own have their own guards."""
-    return rule is not None and bool(rule.get("digest") or (rule.get("comment") or "").startswith("proxydeck:"))
+def _has_own_guards(rule: Record | None) -> bool:
+    """Whether it is one of the rules that proxydeck keeps for drivers, programs and switches."""
+    return rule is not None and not rule.get("digest") and (rule.get("comment") or "").startswith("proxydeck:")
+
+
+def _is_aimed(rule: Record | None, detour: Detour) -> bool:
+    """A rule for one digest does to that statement what it is there for. One for a COMMIT hits every transaction."""
+    return bool(rule and rule.get("digest")) and not TRANSACTION_CONTROL.match(detour.query.digest_text)
+
+
+def _harm(message: str, *, refuses: bool) -> Guard | str:
+    return Guard(FAIL, message) if refuses else f"WARNING: {message}"
 
 
 def _what(detour: Detour) -> str:
@@ -128,13 +136,14 @@ def _what(detour: Detour) -> str:
 def _failing(detour: Detour) -> Remarks:
     old, new = detour.before[0], detour.after[0]
     rule = new.walk.last_to_set("OK_msg") or new.walk.last_to_set("error_msg")
-    if rule is None or old.fate.hostgroup is None or _is_aimed(rule):
+    if rule is None or old.fate.hostgroup is None or _has_own_guards(rule):
         return
+    what, refuses = f"{_what(detour)}, and {new.decided_by} would", not _is_aimed(rule, detour)
     if new.fate.error is not None:
-        advice = "`proxydeck rule block` is for failing one statement that clients do not prepare."
-        yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
+        advice = " `proxydeck rule block` is for failing one statement that clients do not prepare."
+        yield _harm(f"{what} FAIL it.{advice * refuses}", refuses=refuses)
     elif not detour.query.digest_text.upper().startswith("SET "):
-        yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
+        yield _harm(f"{what} answer it with OK, WITHOUT running it.", refuses=refuses)
 
 
 def _conflicting(transition: Transition, detours: Sequence[Detour]) -> Remarks:
@@ -145,7 +154,7 @@ def _conflicting(transition: Transition, detours: Sequence[Detour]) -> Remarks:
         )
         own = (d for d in detours if d.proxy is transition.after and d.after[0].fate.hostgroup == definition.writer)
         changing = next((each for each in own if _CHANGES_ROWS.search(each.query.digest_text)), None)
-        yield Guard(FAIL, f"{_what(changing)}. {effect}") if changing else f"WARNING: {effect}"
+        yield _harm(f"{_what(changing)}. {effect}" if changing else effect, refuses=bool(changing))
 
 
 def _losing_variables(detour: Detour) -> Remarks:
@@ -175,7 +184,7 @@ def _timing_out(detour: Detour) -> Remarks:
     old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "timeout", _TIMEOUT)
     new, rule = _in_force(detour.after[0].walk, detour.proxy, "timeout", _TIMEOUT)
     total = detour.total
-    if not (total and 0 < new < old) or _is_aimed(rule):
+    if not (total and 0 < new < old) or _has_own_guards(rule):
         return
     mean = total.mean_seconds * 1000
     longest = max(mean, total.longest / 1000)
@@ -184,17 +193,18 @@ def _timing_out(detour: Detour) -> Remarks:
         times = f"{mean:.0f} ms on average and up to {longest:.0f} ms"
         message = f"{_what(detour)}, which takes {times}. ProxySQL would END it after {new} ms, by {setting}."
         # The longest run since ProxySQL started may have been the only slow one.
-        yield Guard(FAIL, message) if 2 * mean > new else f"WARNING: {message}"
+        yield _harm(message, refuses=2 * mean > new and not _is_aimed(rule, detour))
 
 
 def _delayed(detours: Sequence[Detour], clients: Mapping[Address, int]) -> Remarks:
-    by_user: dict[tuple[Address, Cell], list[tuple[int, Record | None, Detour]]] = {}
-    for detour in detours:
+    by_user: dict[tuple[Address, Cell, bool], list[tuple[int, Record | None, Detour]]] = {}
+    for detour in sorted(detours, key=_is_commit, reverse=True):
         old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
         new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
-        if new > old and not _is_aimed(rule):
-            by_user.setdefault((detour.proxy.address, detour.query.user), []).append((new, rule, detour))
-    for (address, _), delays in by_user.items():
+        if new > old and not _has_own_guards(rule):
+            key = detour.proxy.address, detour.query.user, _is_aimed(rule, detour)
+            by_user.setdefault(key, []).append((new, rule, detour))
+    for (address, _, is_aimed), delays in by_user.items():
         longest = sorted(delays, key=lambda delay: -delay[0])[:_STATEMENTS_OF_A_REQUEST]
         total, (delay, rule, detour) = sum(each for each, *_ in longest), longest[0]
         setting = f"rule {rule['rule_id']}" if rule else _DELAY
@@ -204,12 +214,16 @@ def _delayed(detours: Sequence[Detour], clients: Mapping[Address, int]) -> Remar
         message += " ProxySQL now and then oversleeps a delay, by up to mysql-poll_timeout or until a client wakes it."
         everything = [each for each in detours if each.proxy.address == address]
         danger = _oversleeping([each for *_, each in delays], everything, clients.get(address))
-        yield Guard(FAIL, f"{message}{danger}") if danger or total >= _LONG_DELAY else f"WARNING: {message}"
+        yield _harm(f"{message}{danger}", refuses=(bool(danger) or total >= _LONG_DELAY) and not is_aimed)
+
+
+def _is_commit(detour: Detour) -> bool:
+    return shape(detour.query.digest_text).startswith("commit")
 
 
 def _oversleeping(delayed: Sequence[Detour], everything: Sequence[Detour], clients: int | None) -> str:
     """The sentence that says why a thread would often have no other client to wake it, if that is so."""
-    if any(shape(each.query.digest_text).startswith("commit") for each in delayed):
+    if any(map(_is_commit, delayed)):
         return " A COMMIT keeps its locks meanwhile, so the other clients queue behind it."
     runs, all_runs = (sum(each.total.times for each in own if each.total) for own in (delayed, everything))
     threads = number(delayed[0].proxy.variables().get("mysql-threads"), _DEFAULT_THREADS)

@@ -11,7 +11,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe.causes import CauseKind, blocking, main_blocker, time_limits
-from proxydeck.observe.symptoms import Service
+from proxydeck.observe.symptoms import Service, unended_transactions
 
 # Fewer wrong passwords than this are probably a person's typing.
 _MANY_WRONG_PASSWORDS = 5
@@ -64,6 +64,12 @@ def clients_impaired(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
         yield Undecided(
             f"User {users} runs a long statement that is new, or far slower than usual. "
             "Only a node login with PROCESS (--node-user) shows whether it works or waits."
+        )
+    is_named = any(service.kind is CauseKind.TIME_LIMIT for service in scope.watch.impairments_in(scope.cluster))
+    if not is_named and (lost := unended_transactions(scope.snapshot)):
+        yield Undecided(
+            f"{lost} transactions got no COMMIT or ROLLBACK since ProxySQL started. Its log shows whether its time "
+            f"limits still cut them off: {some(time_limits(scope.snapshot.answering))}."
         )
     if 0 < (limit := number(scope.proxy.variables().get(_THROTTLE))) < _NO_THROTTLE:
         yield Undecided(f"{_THROTTLE} is {limit}, and ProxySQL does not show which clients it holds up.")

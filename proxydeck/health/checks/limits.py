@@ -25,7 +25,7 @@ _USUAL_SECONDS = (60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 4
 
 
 @cluster_check("node-unusable", Severity.CRITICAL, kinds=Kinds.ALL, vital=True)
-@costs("The row stays ONLINE, so no other node is elected. Statements wait, and then fail with error 9001.")
+@costs("It stays ONLINE, so it can be or become the writer. A statement with no other server fails with error 9001.")
 def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.why_unusable:
