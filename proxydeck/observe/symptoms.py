@@ -294,7 +294,7 @@ def has_cut_transactions(snapshot: Snapshot) -> bool:
 
 def unended_transactions(snapshot: Snapshot) -> int:
     """Those that a low limit may have cut off since ProxySQL started. Among many commits, nothing shows when."""
-    lost = sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
+    lost = _lost_ever(snapshot)
     # The counters are a moment apart, which can make each open transaction look like a lost one.
     are_many = lost >= _FEWEST_LOST + _total(snapshot, counts.OPEN_TRANSACTIONS)
     return lost if are_many and _transaction_limit(snapshot) <= _REACHABLE_LIMIT else 0
@@ -314,11 +314,14 @@ def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> boo
     So is one whose client just leaves. The time for which transactions were open tells the two apart.
     """
     lost = sum(step.lost_transactions for step in course.steps)
-    lost_ever = sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
-    if lost <= sum(step.counters[counts.COMMITS] for step in course.steps) or lost_ever < _FEWEST_LOST:
+    if lost <= sum(step.counters[counts.COMMITS] for step in course.steps) or _lost_ever(snapshot) < _FEWEST_LOST:
         return False
     open_seconds = sum(step.open_transactions * step.seconds for step in course.steps)
     return _SEEN_SHARE * _transaction_limit(snapshot) * lost <= open_seconds
+
+
+def _lost_ever(snapshot: Snapshot) -> int:
+    return sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
 
 
 def _transaction_limit(snapshot: Snapshot) -> float:

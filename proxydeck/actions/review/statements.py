@@ -62,7 +62,8 @@ def needs_digests(transition: Transition) -> bool:
 def needs_clients(transition: Transition) -> bool:
     """Whether there may be a new delay, whose harm depends on how many clients there are."""
     rules = transition.routers.new.chain.rules if transition.changes_rules else ()
-    return _DELAY in transition.new_variables or any(number(r.get("delay")) and not r.get("digest") for r in rules)
+    broad = (rule for rule in rules if not (rule.get("digest") or _has_own_guards(rule)))
+    return _DELAY in transition.new_variables or any(number(rule.get("delay")) for rule in broad)
 
 
 def _getting_more_writers(transition: Transition) -> list[Definition]:
