@@ -29,7 +29,7 @@ class Driver:
     def __init__(self, app):
         self.app = app
         self.controller = app.controller
-        self.pilot = None
+        self._pilot = None
         self._closing = asyncio.Event()
 
     async def open(self, size):
@@ -37,7 +37,7 @@ class Driver:
         started = asyncio.Event()
 
         async def run():
-            async with self.app.run_test(size=size, notifications=True) as self.pilot:
+            async with self.app.run_test(size=size, notifications=True) as self._pilot:
                 started.set()
                 await self._closing.wait()
 
@@ -93,7 +93,7 @@ class Driver:
 
     async def press(self, *keys):
         for key in keys:
-            await self.pilot.press(key)
+            await self._piloted(self._pilot.press(key))
             await self.settle()
 
     async def type(self, text):
@@ -110,18 +110,25 @@ class Driver:
         """Wait until the keys have taken effect, and the screen has been laid out."""
         if self.has_quit:
             return
-        await self._pause()
+        await self._piloted(self._pilot.pause(0))
         typed = asyncio.create_task(self.app.type_ahead.join())
         await self.until(lambda: typed.done() or self.has_quit)
         typed.cancel()
         for _ in range(3):
             if not self.has_quit:
-                await self._pause()
+                await self._piloted(self._pilot.pause(0))
 
-    async def _pause(self):
+    async def click(self, offset, **options):
+        await self._piloted(self._pilot.click(offset=offset, **options))
+        await self.settle()
+
+    async def resize(self, width, height):
+        await self._piloted(self._pilot.resize_terminal(width, height))
+
+    async def _piloted(self, call):
         """Pilot may start a new screen's timer from the test's task, and a timer fails without the active app."""
         with self.app._context():
-            await self.pilot.pause(0)
+            await call
 
     async def focus(self, caption):
         """Tab to the control whose caption starts so."""

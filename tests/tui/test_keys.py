@@ -102,8 +102,7 @@ async def test_text_typed_into_a_prompt_runs_no_action(console):
 
 async def click(deck, text, **options):
     y, line = next((y, line) for y, line in enumerate(deck.lines) if text in line)
-    await deck.pilot.click(offset=(line.index(text) + 1, y), **options)
-    await deck.settle()
+    await deck.click((line.index(text) + 1, y), **options)
 
 
 async def test_rows_tabs_the_footer_and_buttons_can_be_clicked(console):

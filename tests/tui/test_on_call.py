@@ -71,7 +71,7 @@ async def test_charts_have_a_scale_and_mark_the_change_of_writer_and_80x24_has_n
         and axis.count("└") == 3
         and any("█" in line for line in deck.lines)
     )
-    await deck.pilot.resize_terminal(80, 24)
+    await deck.resize(80, 24)
     await deck.until(lambda: "Queries a second" not in deck.text and "Changes" in deck.text)
     assert [round_up(value) for value in (0.0011, 2, 430, 6001)] == [0.002, 2, 600, 10000]
 

@@ -221,16 +221,16 @@ async def test_a_small_terminal_gets_a_plain_message(console):
     assert deck.text == "proxydeck needs 80x24, and this terminal is 60x20. Enlarge it, or quit with Ctrl+C."
     await deck.press("j", "P")
     assert deck.dialog is None
-    await deck.pilot.resize_terminal(1, 1)
+    await deck.resize(1, 1)
     await deck.until(lambda: deck.lines == ["p"])
-    await deck.pilot.resize_terminal(80, 24)
+    await deck.resize(80, 24)
     await deck.sees("db1:3306 WRITER")
 
 
 async def test_a_view_that_was_hidden_takes_the_new_size(console):
     deck = await console(simulate())
     await deck.press("2")
-    await deck.pilot.resize_terminal(170, 30)
+    await deck.resize(170, 30)
     await deck.press("1")
     await deck.until(lambda: any("db1:3306 ─" in line and "── Changes" in line for line in deck.lines))
 
