@@ -146,6 +146,12 @@ async def test_a_latency_limit_that_a_hiccup_reaches_is_refused_only_where_no_ot
     assert guards or any(note.startswith("WARNING: The latency limit") for note in plan.notes)
 
 
+async def test_a_reader_whose_latency_limit_is_low_already_is_no_help_to_the_other(desk):
+    await in_use(desk)
+    await desk.do(SetOnServer("db2", {"max_latency_ms": "5"}))
+    assert await desk.guards(SetOnServer("db3", {"max_latency_ms": "5"})) == {"limit-in-use"}
+
+
 async def test_an_undo_is_reviewed_too(desk):
     await desk.do(Set("mysql-max_connections", "4"))
     await desk.do(Set("mysql-max_connections", "400"))

@@ -503,10 +503,10 @@ def test_a_client_that_only_keeps_its_connection_is_not_taken_for_another_client
     """ProxySQL counts its open transactions only now and then, so two clients take turns to keep one open."""
     with lab.client() as keeper, repeating(leisurely(lab, 2, "COMMIT"), 0, clients=2):
         keeper.sql("SELECT GET_LOCK('kept', 0)")
-        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 2500"))
-        guards, notes = guards_of(lab, "set", variable, "2200")
+        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 1500"))
+        guards, notes = guards_of(lab, "set", variable, "1200")
         assert not guards and "The nodes show no such transaction" in notes
-        assert guards_of(lab, "set", variable, "2200", env=NO_NODE_LOGIN)[0] == {"limit-in-use"}
+        assert guards_of(lab, "set", variable, "1200", env=NO_NODE_LOGIN)[0] == {"limit-in-use"}
 
 
 def test_transactions_that_are_cut_off_among_many_commits_are_not_passed_over(lab):

@@ -151,7 +151,7 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
         elif each.setting == _TRANSACTION_TIME and use and _may_reach_unseen(each, use):
             why = f"One has lasted {each.used} ms" if each.used >= 1000 else "The nodes give ages only in whole seconds"
             yield f"WARNING: Whether all transactions end within the limit is NOT known. {why}."
-        elif each.setting in _ON_TRANSACTIONS and use and each.used < each.limit < use.maybe_idle_in_transaction:
+        if each.setting in _ON_TRANSACTIONS and use and each.used < each.limit < use.maybe_idle_in_transaction:
             unless = "The nodes show no such transaction, but they leave out one that has used no table yet."
             yield f"WARNING: {use.idle_keeping} {_KEEPING}. {unless}"
     for user, rows in transition.changed_users.items():
@@ -231,9 +231,9 @@ def _latency_limits(transition: Transition) -> Iterator[TightenedLimit]:
     before, after = transition.before, transition.after
     old = {row.key: before.latency_limit(row) for row in before.servers()}
     lowered = [row for row in after.servers() if row.serving and after.latency_limit(row) < old.get(row.key, 0)]
-    at_risk = {row.key for row in lowered if after.latency_limit(row) < _slowest_answer(before, row)}
-    safe = (row for row in after.servers() if row.serving and row.key not in at_risk and not after.why_unusable(row))
-    served = {row.hostgroup for row in safe} if lowered else set()
+    beside = after.servers_in({row.hostgroup for row in lowered})
+    usable = (row for row in beside if row.serving and not after.why_unusable(row))
+    served = {row.hostgroup for row in usable if after.latency_limit(row) >= _slowest_answer(before, row)}
     for row in lowered:
         setting, unit = f"The latency limit of {row.address}, in ms,", "ms is how long its answers can take"
         effect = "After such a ping it gets no statements, and clients WAIT or FAIL."
