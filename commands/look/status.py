@@ -3,29 +3,28 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
 
 import typer
 
 from proxydeck.clients.pools import pools_of
+from proxydeck.commands.look.nagios import print_nagios
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ClusterOption, ConnectionOptions
 from proxydeck.commands.support.output import (
     Document,
-    PluginState,
     note,
     out,
     print_json,
-    print_plugin_state,
     print_table,
     print_tsv,
     timestamp,
     warn,
 )
 from proxydeck.commands.support.service import read_for_doctor, read_service
-from proxydeck.errors import Exit, LinkCause, LinkError
+from proxydeck.errors import Exit, LinkError
 from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.model import drift, layers, quorum
 from proxydeck.model.cluster import Cluster, Member
@@ -34,7 +33,6 @@ from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, some
-from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.writer_changes import inferred_changes
 from proxydeck.settings.precedence import Resolver
 from proxydeck.topology import interpret
@@ -81,7 +79,7 @@ def status(
 ) -> None:
     """Show each node's role and the reason for it."""
     if form is StatusFormat.NAGIOS:
-        raise typer.Exit(_print_nagios(resolve, recording, cluster))
+        raise typer.Exit(print_nagios(resolve, recording, cluster))
     if form is StatusFormat.PROMETHEUS:
         raise typer.Exit(_print_prometheus(resolve, recording, cluster, check))
     assessment = read_service(resolve, recording, always=check)
@@ -217,52 +215,6 @@ def _print_cluster(snapshot: Snapshot, health: ClusterHealth) -> None:
         out(error)
     for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
         out(f"Earlier, at {clock(event.at)}: {event.what}: {event.why}.")
-
-
-def _print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> PluginState:
-    try:
-        assessment = read_service(resolve, recording, always=True)
-    except LinkError as error:
-        # A proxy that refuses our login may be serving its clients well.
-        return print_plugin_state(
-            PluginState.UNKNOWN if error.cause is LinkCause.LOGIN_REFUSED else PluginState.CRITICAL, str(error)
-        )
-    snapshot, problems = assessment.snapshot, assessment.problems(cluster)
-    shown = [each.cluster for each in assessment.that_matter(cluster)]
-    sentences = [problem.text for problem in problems]
-    if not problems:
-        state, sentences = PluginState.OK, list(map(_all_is_well, assessment.that_matter(cluster)))
-    elif problems[0].condition.is_critical:
-        state = PluginState.CRITICAL
-    else:
-        state = PluginState.UNKNOWN if snapshot.proxy.why_no_definitions else PluginState.WARNING
-        sentences += (sentence for each in shown for sentence in _who_is_out(each))
-    figures = " ".join(_performance_data(snapshot, assessment.watch, shown))
-    return print_plugin_state(state, some(sentences, 3, " "), figures)
-
-
-def _all_is_well(health: ClusterHealth) -> str:
-    cluster = health.cluster
-    writer = f", writer {listing(cluster.writers)}" if cluster.definition.has_writer else ""
-    but = f" Not examined: {listing(health.not_examined)}." if health.gaps else ""
-    return f"{cluster.definition.name}: HEALTHY, {cluster.summary}{writer}.{but}"
-
-
-def _who_is_out(cluster: Cluster) -> Iterator[str]:
-    if absent := [f"{m.called} is {m.label} ({m.state_word})" for m in cluster.members if m not in cluster.serving]:
-        writer = f" The writer is {listing(cluster.writers)}." if cluster.definition.has_writer else ""
-        yield f"{some(absent, 3, '; ')}.{writer}"
-
-
-def _performance_data(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequence[Cluster]) -> Iterator[str]:
-    yield f"proxies={len(snapshot.answering)};;;0;{len(snapshot.proxies)}"
-    for each in clusters:
-        yield f"serving_{each.definition.writer}={len(each.serving)};;;0;{len(each.members)}"
-    totals = watch.totals._asdict() if watch.totals else {}
-    for name, value in totals.items():
-        if value is not None:
-            number = f"{value:.6f}".rstrip("0").rstrip(".")
-            yield f"{name}={number}{'s' if name.endswith('_seconds') else ''};;;0"
 
 
 def _print_prometheus(resolve: Resolver, recording: source.Recorded | None, cluster: str | None, check: bool) -> Exit:

@@ -9,9 +9,9 @@ from proxydeck.health.assessment import Assessment
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
+from proxydeck.observe.cut_transactions import Limits
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch, rules_out_trouble
-from proxydeck.observe.symptoms import has_cut_transactions
 from proxydeck.observe.traffic import read_traffic
 from proxydeck.settings.precedence import Resolver
 
@@ -96,7 +96,7 @@ async def _with_further_looks(observer: Observer, snapshots: list[Snapshot]) -> 
     first, watch = snapshots[0], ServiceWatch()
     for snapshot in snapshots:
         watch.update(snapshot)
-    has_signs = watch.has_signs or has_cut_transactions(first)
+    has_signs = watch.has_signs or any(map(Limits.of, first.answering))
     for due in (_read_at(first) + seconds for seconds in _FURTHER_LOOKS if has_signs):
         if observer.clock() > _read_at(first) + _FURTHER_LOOKS[-1]:
             break

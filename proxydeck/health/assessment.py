@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from proxydeck.frozen import frozen
 from proxydeck.health import examine
-from proxydeck.health.finding import Finding, Gap
+from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.model import layers
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -24,6 +24,8 @@ from proxydeck.observe.symptoms import Service
 
 _NO_SERVERS = "This proxy has no servers. `proxydeck setup` adds a Galera cluster, and `proxydeck add` a server."
 _FINE = Service(Condition.HEALTHY)
+# A drained node may be down for this many seconds. After that, a restart has probably failed or been forgotten.
+LONGEST_MAINTENANCE = 1800
 
 
 class ProxyHealth(NamedTuple):
@@ -59,11 +61,20 @@ class ClusterHealth(NamedTuple):
         return sorted({code for gap in self.gaps for code in gap.codes})
 
     @property
+    def is_only_drained(self) -> bool:
+        """Whether nothing is amiss but that nodes have been drained."""
+        drained = {member.address for member in self.cluster.members if member.drained}
+        is_planned = all(each.severity is Severity.INFO and each.node in drained for each in self.findings)
+        return self.condition is Condition.DEGRADED and is_planned
+
+    @property
     def explanation(self) -> str:
         """The symptom and its cause. It names the proxies if some are better off than others."""
         worst = sorted(address for address, own in self.by_proxy.items() if own is self.condition)
         where = f"On {listing(worst)}." if len(worst) < len(self.by_proxy) else ""
-        return f"{self.service.explanation} {where}".strip()
+        drained = listing(member.called for member in self.cluster.members if member.drained)
+        planned = f"Drained for maintenance: {drained}." if self.is_only_drained else ""
+        return " ".join(filter(None, (planned, self.service.explanation, where)))
 
 
 class Problem(NamedTuple):
@@ -71,6 +82,8 @@ class Problem(NamedTuple):
 
     condition: Condition
     text: str
+    # None for a problem of a proxy.
+    cluster: ClusterHealth | None = None
 
 
 @frozen(eq=False)
@@ -119,7 +132,7 @@ class Assessment:
                 yield Problem(service.condition, f"{proxy.address}: " * (len(self.proxies) > 1) + service.explanation)
         for each in self.that_matter(name):
             text = f"{each.cluster.definition.name}: {each.condition}, {each.cluster.summary}. {each.explanation}"
-            yield Problem(each.condition, text.rstrip())
+            yield Problem(each.condition, text.rstrip(), each)
 
     @cached_property
     def _vital(self) -> examine.CheckResults:

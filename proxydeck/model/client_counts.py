@@ -167,6 +167,17 @@ class SlowedStatement(NamedTuple):
     usual: float
 
 
+class CutOff(NamedTuple):
+    """One user's transactions that a time limit has cut off lately. A `total` of 0 means that it is not known."""
+
+    user: str
+    hostgroup: int
+    total: int
+
+
+CUT_COLUMNS = ("username", "hostgroup", "total")
+
+
 class ErrorTotal(NamedTuple):
     """How often the nodes of one hostgroup have answered with one error."""
 
@@ -244,6 +255,13 @@ def read_slowed_statements(table: Table) -> tuple[SlowedStatement, ...]:
             number(row.get("mean_us")) / 1e6,
             number(row.get("usual_us")) / 1e6,
         )
+        for row in table.records()
+    )
+
+
+def read_cut_transactions(table: Table) -> tuple[CutOff, ...]:
+    return tuple(
+        CutOff(row.get("username") or "", number(row.get("hostgroup")), number(row.get("total")))
         for row in table.records()
     )
 

@@ -127,6 +127,11 @@ class Member:
         return bool(self.checks) and self.checks[-1].facts is None
 
     @property
+    def is_down_for_maintenance(self) -> bool:
+        """Whether it is drained, and not in working order."""
+        return self.drained and (self.failed_check or not self.role.present)
+
+    @property
     def returning(self) -> bool:
         """Whether it is out of service although its last check passed. The monitor is then about to bring it back."""
         passed = not (self.failed_check or self.checks_stale)

@@ -244,6 +244,10 @@ class Proxy:
     def slowed_statements(self) -> tuple[client_counts.SlowedStatement, ...]:
         return self.table(catalog.SLOWED_STATEMENTS).parse(client_counts.read_slowed_statements)
 
+    @property
+    def cut_transactions(self) -> tuple[client_counts.CutOff, ...]:
+        return self.table(catalog.CUT_TRANSACTIONS).parse(client_counts.read_cut_transactions)
+
     def latency_limit(self, row: Server) -> int:
         """ProxySQL sends nothing to a row whose pings take this many milliseconds."""
         return number(dict(row.extra).get("max_latency_ms")) or number(self.variables().get(_DEFAULT_LATENCY), 1000)

@@ -101,9 +101,8 @@ class Activity:
     broken_off: int = 0
     # The discarded connections, each of which may be that of such a statement.
     discarded: int = 0
-    # The transactions that were open at the end, and those that have gone with neither COMMIT nor ROLLBACK.
+    # The transactions that were open at the end.
     open_transactions: int = 0
-    lost_transactions: int = 0
     # By the key of a recent error.
     errors_of_users: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     # The clients that were waiting at the end.
@@ -124,7 +123,6 @@ class Activity:
             activity.discarded += unexplained
             activity.broken_off += unexplained if after.counts_broken_off else 0
             activity.open_transactions += after.counters.get(counts.OPEN_TRANSACTIONS, 0)
-            activity.lost_transactions += counts.lost(after.counters) - counts.lost(before.counters)
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)

@@ -1,5 +1,6 @@
 """Reads how a proxy's clients are served. That takes one statement for each refresh, and more while they suffer."""
 
+from collections.abc import Callable
 from functools import cache
 
 from proxydeck.clients.run_times import COMMANDS
@@ -11,6 +12,8 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import number
+from proxydeck.observe import cut_transactions
+from proxydeck.observe.cut_transactions import HOLDERS, SESSION_IDS, CutTransactions, Limits
 from proxydeck.observe.readings import NOW, Reading
 from proxydeck.observe.tables import TableStore
 from proxydeck.observe.usual_times import UsualTimes
@@ -27,6 +30,7 @@ _MOST_RULES = 500
 _MOST_RUNNING, _LONGEST_TEXT, _MOST_ERRORS, _RECENT_SECONDS = 300, 2000, 50, 30
 # The statements under way. They have values in them, so this table never reaches a frame.
 RUNNING = "running_statements"
+FROM_PROCESS_LIST = (RUNNING, HOLDERS, SESSION_IDS)
 
 _OVER_A_SECOND = "cnt_5s + cnt_10s + cnt_INFs"
 _SLOW = f"cnt_500ms + cnt_1s + {_OVER_A_SECOND}"
@@ -80,15 +84,20 @@ _RUNNING = (
 
 
 @cache
-def _reading(failing_rules: tuple[int, ...], *, looks: bool, has_few_clients: bool) -> Reading:
+def _reading(failing_rules: tuple[int, ...], *, looks: bool, has_few_clients: bool, has_limit: bool) -> Reading:
     hits = f" UNION ALL SELECT '{counts.RULE_ERRORS}', SUM(hits) FROM {catalog.RULE_HITS} WHERE rule_id IN "
     selects = (
         (catalog.CLIENT_COUNTERS, _COUNTERS + (hits + row(failing_rules) if failing_rules else "")),
         (catalog.ERROR_TOTALS, _ERROR_TOTALS),
         (catalog.RECENT_ERRORS, _RECENT_ERRORS),
     )
-    running = [(RUNNING, _RUNNING)] * (looks or has_few_clients)
+    running = [(RUNNING, _RUNNING), *cut_transactions.SELECTS * has_limit] * (looks or has_few_clients)
     return Reading((*selects, *[(catalog.FULL_USERS, _FULL_USERS)] * looks, *running), 0)
+
+
+def depends_on_settings(proxy: Proxy) -> bool:
+    """Whether more is to be counted on this proxy than could be known before its rules and variables were read."""
+    return bool(failing_rules(proxy) or Limits.of(proxy))
 
 
 def failing_rules(proxy: Proxy) -> tuple[int, ...]:
@@ -105,8 +114,8 @@ def _with_error(rules: Table) -> tuple[int, ...]:
 class CountsReader:
     """Reads one proxy's counts into its store, and decides when that includes the waiting clients."""
 
-    def __init__(self, store: TableStore, usual: UsualTimes) -> None:
-        self._store, self._usual = store, usual
+    def __init__(self, store: TableStore, usual: UsualTimes, clock: Callable[[], float]) -> None:
+        self._store, self._usual, self._cut = store, usual, CutTransactions(clock)
         self._counters: dict[str, int] = {}
         self._were_rising: set[str] = set()
         self._routine_due = self._look_until = 0.0
@@ -115,13 +124,16 @@ class CountsReader:
         """`proxy` is as last read."""
         tables = self._store.tables
         looks, has_few_clients = self._looks(now), 0 < self._counters.get(counts.CONNECTED, 0) <= _FEW_CLIENTS
-        await self._store.read(_reading(failing_rules(proxy), looks=looks, has_few_clients=has_few_clients))
-        running = tables.get(RUNNING) if looks or has_few_clients else None
-        if running is not None:
-            # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
-            tables[RUNNING] = Table(running.columns)
+        has_limit = Limits.of(proxy) is not None
+        reading = _reading(failing_rules(proxy), looks=looks, has_few_clients=has_few_clients, has_limit=has_limit)
+        await self._store.read(reading)
+        found = {name: tables[name] for name, _ in reading.selects if name in FROM_PROCESS_LIST and name in tables}
+        # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
+        tables.update({name: Table(table.columns) for name, table in found.items()})
+        running, holders, ids = map(found.get, FROM_PROCESS_LIST)
 
         counters = tables.get(catalog.CLIENT_COUNTERS, Table()).parse(counts.read_counters)
+        self._store.keep(catalog.CUT_TRANSACTIONS, self._cut.update(proxy, counters, holders, ids))
         rises = {name: total - self._counters.get(name, total) for name, total in counters.items()}
         for name, table in (await self._usual.compare(proxy, running, counters, rises)).items():
             self._store.keep(name, table)
@@ -130,7 +142,7 @@ class CountsReader:
         waiting = tables[catalog.WAITING_CLIENTS].parse(counts.read_waiting_clients)
         are_held_up = any(group.pace is not counts.Pace.USUAL for group in waiting)
         are_turned_away = rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}
-        if have_stopped or are_held_up or are_turned_away or self._usual.are_suffering:
+        if have_stopped or are_held_up or are_turned_away or self._usual.are_suffering or self._cut.wants_looks:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(counters), rising
 

@@ -16,7 +16,7 @@ from proxydeck.model.sessions import PINNING, read_connections
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.client_counts import RUNNING, CountsReader, failing_rules
+from proxydeck.observe.client_counts import FROM_PROCESS_LIST, CountsReader, depends_on_settings
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES, TableStore
 from proxydeck.observe.usual_times import UsualTimes
@@ -70,7 +70,7 @@ class ProxyReader:
         self._checks_read: dict[str, float] = {}
         self._kept_time = KeptTime()
         self._usual = UsualTimes(self._link, clock)
-        self._counts = CountsReader(self._store, self._usual)
+        self._counts = CountsReader(self._store, self._usual, clock)
         self._counts_due = 0.0
         self._costly_counts_in_a_row = 0
         self._was_short_of_connections = False
@@ -133,8 +133,7 @@ class ProxyReader:
         urgent = await self._urgent(wanted)
         for reading in dict.fromkeys([*urgent, *self._routine(wanted, spare)]):
             self._due[reading] = await self._timed(reading)
-        if is_counted and is_first and failing_rules(self._so_far()):
-            # Only now is it known which rules' hits count as errors.
+        if is_counted and is_first and depends_on_settings(self._so_far()):
             await self._count_clients(at)
             self._counts_due = at
         # The checks are read last, so that the check that caused a move is in the same frame as the move.
@@ -142,10 +141,10 @@ class ProxyReader:
             await self._read_checks()
 
         self._forget_unwanted(wanted)
-        tables = dict(store.tables)
-        tables.pop(RUNNING, None)
+        tables = {name: table for name, table in store.tables.items() if name not in FROM_PROCESS_LIST}
         if not counts_clients:
             tables.pop(catalog.WAITING_CLIENTS, None)
+            tables.pop(catalog.CUT_TRANSACTIONS, None)
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)

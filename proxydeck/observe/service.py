@@ -14,6 +14,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import symptoms
 from proxydeck.observe.activity import Activity, Course, Sample
 from proxydeck.observe.causes import CauseKind
+from proxydeck.observe.cut_transactions import Limits
 from proxydeck.observe.symptoms import Service
 from proxydeck.observe.waits import Waits
 
@@ -221,7 +222,7 @@ class ServiceWatch:
 def rules_out_trouble(proxy: Proxy) -> bool:
     """One reading cannot tell whether a counter is rising, unless it is still at 0."""
     is_counted = any(proxy.counters.get(name) for name in counts.OF_TROUBLE)
-    is_counted |= counts.lost(proxy.counters) > 0
+    is_counted |= Limits.of(proxy) is not None and bool(proxy.counters.get(counts.RESET))
     return bool(proxy.counters) and not (is_counted or proxy.waiting_clients or proxy.all_recent_errors)
 
 

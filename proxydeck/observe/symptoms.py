@@ -3,7 +3,6 @@
 Each gives None, or nothing, if its symptom is absent.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -19,7 +18,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import USERS
 from proxydeck.model.tables.secrets import quoted
-from proxydeck.model.text import age, number, plural
+from proxydeck.model.text import age, plural
 from proxydeck.observe import causes
 from proxydeck.observe.activity import Activity, Course
 from proxydeck.observe.causes import Cause, CauseKind
@@ -45,15 +44,6 @@ _LONGEST_INTERVAL = 5
 _USUAL_SHARE_OF_SLOW_COMMITS = 0.15
 # Statements pile up if this many more wait on a node than the proxies have connections in use there.
 _FEWEST_ABANDONED = 2
-
-_TRANSACTION_LIMITS = "mysql-max_transaction_time", "mysql-max_transaction_idle_time"
-# So many transactions must have been lost. A short watch sees only a part of the life of each, and at least this share.
-_FEWEST_LOST, _SEEN_SHARE = 3, 0.4
-# Under a limit of up to this many seconds, a transaction that is tried again is cut off three times in a course.
-_LOW_LIMIT = 3
-# An application's ordinary transactions can reach a limit of up to this many seconds.
-_REACHABLE_LIMIT = 10
-_KILLS = counts.KILLED_SESSIONS, counts.KILLED_QUERIES
 
 
 class Service(NamedTuple):
@@ -278,56 +268,12 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
         yield _impaired("logins", "Logins keep being refused.", causes.of_refusals(snapshot, window))
     if window.own_errors and _keeps_failing_itself(snapshot, course):
         yield _impaired("errors", "ProxySQL keeps failing statements.", causes.of_own_errors(snapshot, window))
-    # ProxySQL ends a transaction that is in a statement as it ends one for a client's own KILL QUERY.
-    limits_transactions = any("mysql-max_transaction_time" in each for each in causes.time_limits(snapshot.answering))
-    kills = (counts.KILLED_SESSIONS, *[counts.KILLED_QUERIES] * limits_transactions)
-    if course.keeps(lambda step: sum(step.counters[name] for name in kills)) or _is_one_more_round(snapshot, course):
+    cut = [each for proxy in snapshot.answering for each in proxy.cut_transactions if each.total]
+    for each in (each for each in cut if is_for(snapshot, cluster, each.hostgroup)):
+        symptom = f"Transactions of user {each.user} keep being cut off before they commit."
+        yield _impaired(each.user, symptom, causes.of_kills(snapshot))
+    if not cut and course.keeps(lambda step: step.counters[counts.KILLED_SESSIONS]):
         yield _impaired("limits", "ProxySQL keeps ending sessions.", causes.of_kills(snapshot))
-    elif _transactions_outlast_their_limit(snapshot, course):
-        yield _impaired("limits", "Transactions keep being cut off before they commit.", causes.of_kills(snapshot))
-
-
-def has_cut_transactions(snapshot: Snapshot) -> bool:
-    """Whether ProxySQL has ended several, under a limit so low that one that is tried again soon meets it again."""
-    return _total(snapshot, *_KILLS) >= _FEWEST_LOST and _transaction_limit(snapshot) <= _LOW_LIMIT
-
-
-def unended_transactions(snapshot: Snapshot) -> int:
-    """Those that a low limit may have cut off since ProxySQL started. Among many commits, nothing shows when."""
-    lost = _lost_ever(snapshot)
-    # The counters are a moment apart, which can make each open transaction look like a lost one.
-    are_many = lost >= _FEWEST_LOST + _total(snapshot, counts.OPEN_TRANSACTIONS)
-    return lost if are_many and _transaction_limit(snapshot) <= _REACHABLE_LIMIT else 0
-
-
-def _is_one_more_round(snapshot: Snapshot, course: Course) -> bool:
-    """ProxySQL cuts off long transactions in rounds. A short watch sees only one, and the totals have the others."""
-    killed = sum(step.counters[name] for step in course.steps for name in _KILLS)
-    if not (course.is_short and killed and sum(step.lost_transactions for step in course.steps) > 0):
-        return False
-    return has_cut_transactions(snapshot) and _total(snapshot, *_KILLS) > killed
-
-
-def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> bool:
-    """No counter has a transaction that is ended between two statements, but it is missing from the commits.
-
-    So is one whose client just leaves. The time for which transactions were open tells the two apart.
-    """
-    lost = sum(step.lost_transactions for step in course.steps)
-    if lost <= sum(step.counters[counts.COMMITS] for step in course.steps) or _lost_ever(snapshot) < _FEWEST_LOST:
-        return False
-    open_seconds = sum(step.open_transactions * step.seconds for step in course.steps)
-    return _SEEN_SHARE * _transaction_limit(snapshot) * lost <= open_seconds
-
-
-def _lost_ever(snapshot: Snapshot) -> int:
-    return sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
-
-
-def _transaction_limit(snapshot: Snapshot) -> float:
-    """The lowest that any proxy has, in seconds."""
-    limits = (number(p.variables().get(name)) / 1000 for p in snapshot.answering for name in _TRANSACTION_LIMITS)
-    return min(filter(None, limits), default=math.inf)
 
 
 def _waiting_parts(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity) -> Iterator[Service]:

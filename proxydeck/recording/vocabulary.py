@@ -11,7 +11,7 @@ _OWN_TABLES = (
     catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
     catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS, catalog.QUERY_COUNTS, catalog.QUERY_COUNTS_READ,
     catalog.ALL_PINGS, catalog.RECENT_ERRORS, catalog.SLOWED_STATEMENTS, catalog.FAILING_STATEMENTS,
-    catalog.DIGEST_SIZE,
+    catalog.DIGEST_SIZE, catalog.CUT_TRANSACTIONS,
 )  # fmt: skip
 TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES.values() for name in each.value_names)

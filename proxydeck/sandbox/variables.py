@@ -25,6 +25,7 @@ _NUMBERS = {
     "mysql-free_connections_pct": (10, 0, 100),
     "mysql-max_allowed_packet": (67_108_864, 8192, 1_073_741_824),
     "mysql-max_connections": (10_000, 1, 1_000_000),
+    "mysql-max_transaction_idle_time": (14_400_000, 1000, 1_728_000_000),
     "mysql-max_transaction_time": (14_400_000, 1000, 1_728_000_000),
     "mysql-monitor_connect_interval": (120_000, 100, _WEEK_MS),
     "mysql-monitor_connect_timeout": (600, 100, 600_000),

@@ -11,7 +11,7 @@ from proxydeck.actions.planning.journal_entry import action_behind
 from proxydeck.actions.records.known_actions import entries_to_show
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError
-from proxydeck.health.assessment import Assessment, ClusterHealth, ProxyHealth
+from proxydeck.health.assessment import LONGEST_MAINTENANCE, Assessment, ClusterHealth, ProxyHealth
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.health.registry import IMPAIRED
 from proxydeck.model.address import Address, parse_address
@@ -31,8 +31,6 @@ _FLAPPING_SECONDS, _FLAPPING_FACTOR, _LONGEST_CALM = 300, 4, 300
 # Nothing is known of the time between two snapshots that are further apart than this many seconds.
 _LONGEST_STEP = 30
 _MOST_CHANGES = 20
-# A drained node may be down for this many seconds. After that, a restart has probably failed or been forgotten.
-_LONGEST_MAINTENANCE = 1800
 # The seconds to wait for the shared history, and the number of its latest records to read.
 _PATIENCE, _RECORDS = 1.0, 50
 # The name of the one trouble that is critical: clients are not being served, or their data is at risk.
@@ -92,7 +90,7 @@ def _of_cluster(health: ClusterHealth) -> Standing:
     cluster = health.cluster
     troubles = {OUTAGE: health.explanation or f"{cluster.summary}."} if health.condition.is_critical else {}
     troubles |= {_name(finding): finding.message for finding in health.findings if _is_lesser_trouble(finding, health)}
-    down = (m for m in cluster.members if m.drained and (m.failed_check or not m.role.present))
+    down = (m for m in cluster.members if m.is_down_for_maintenance)
     maintenance = {f"drained {m.address}": f"{m.called}: drained, and still out ({m.state_word})." for m in down}
     name, group, writers = cluster.definition.name, cluster.definition.writer, tuple(map(str, cluster.writers))
     return Standing(health.condition.key, troubles, str(health.proxy.address), name, group, writers, maintenance)
@@ -301,7 +299,7 @@ def _with_long_maintenance(subject: _Subject, standing: Standing, at: float) -> 
     overdue = {
         name: sentence
         for name, sentence in standing.in_maintenance.items()
-        if name in subject.told or at - subject.down_since[name] >= _LONGEST_MAINTENANCE
+        if name in subject.told or at - subject.down_since[name] >= LONGEST_MAINTENANCE
     }
     return standing._replace(troubles={**standing.troubles, **overdue})
 

@@ -10,11 +10,13 @@ from functools import partial
 
 import pytest
 
+from proxydeck.commands.look import nagios
 from proxydeck.commands.support import service
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.model.condition import Condition
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch
+from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Login
 from tests.commands.switching import act
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, running
@@ -509,16 +511,46 @@ def test_a_client_that_only_keeps_its_connection_is_not_taken_for_another_client
         assert guards_of(lab, "set", variable, "1200", env=NO_NODE_LOGIN)[0] == {"limit-in-use"}
 
 
-def test_transactions_that_are_cut_off_among_many_commits_are_not_passed_over(lab):
-    def is_told():
-        code, cluster = checked(lab)
-        return code == 1 or "clients-impaired" in cluster["not_examined"]
-
+@pytest.mark.parametrize("opening", ["BEGIN", "SET autocommit = 0"])
+def test_transactions_that_are_cut_off_among_many_commits_name_their_user(lab, opening):
     lab.sql("SET mysql-max_transaction_time = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
     with shop(lab):
-        assert not is_told()
-        with repeating(leisurely(lab, 15, "COMMIT"), 0):
-            wait_until(is_told, timeout=40)
+        assert checked(lab)[0] == 0
+        with repeating(slow_notes(lab, opening, 15), 0):
+            wait_until(lambda: "Transactions of user other keep being cut off" in str(checked(lab, NO_NODE_LOGIN)), 40)
+
+
+def test_short_transactions_in_a_row_are_not_taken_for_one_that_is_cut_off(lab):
+    lab.sql("SET mysql-max_transaction_time = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
+    in_a_row = running(lab, *["BEGIN", "DO SLEEP(0.1)", "COMMIT"] * 15)
+    with shop(lab), repeating(in_a_row, 0), repeating(running(lab, "SELECT @pinned := 1"), 0.1):
+        assert [checked(lab)[0] for _ in range(4)] == [0] * 4
+
+
+def test_a_drained_node_that_is_down_warns_nagios_only_after_half_an_hour(lab, monkeypatch, capsys):
+    assert lab.run("drain", "db3", "--yes").returncode == 0
+    lab.nodes[2].stop()
+    try:
+        wait_until(lambda: checked(lab)[1]["nodes"][-1]["role"] == "offline", 60)
+        plugin = lab.run("status", "--format", "nagios")
+        assert plugin.returncode == 0 and "Drained for maintenance" in plugin.stdout, plugin.stdout
+        monkeypatch.setattr(nagios, "LONGEST_MAINTENANCE", 1)
+        assert nagios.print_nagios(Resolver({}, lab.env), None, None) == 1
+        assert "A drained node is down" in capsys.readouterr().out
+    finally:
+        lab.nodes[2].start()
+
+
+def slow_notes(lab, opening, statements, rest=0.2):
+    def work():
+        with Client(lab.proxy.client_address, OTHER, "app") as client:
+            client.sql(opening)
+            for _ in range(statements):
+                client.sql("UPDATE notes SET id = id")
+                time.sleep(rest)
+            client.sql("COMMIT")
+
+    return work
 
 
 def test_a_delay_that_makes_transactions_keep_their_locks_is_named(lab):

@@ -8,7 +8,7 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import BEGINS, DISCARDED, KILLED_QUERIES, ORDINARY_ERRORS, OWN_ERRORS, RESET, SLOW
+from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, OWN_ERRORS, RESET, SLOW
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -303,16 +303,6 @@ async def test_the_columns_that_are_assumed_for_the_digests_are_those_that_come(
     link = sim.proxy(sim.admins[0].address)
     found = {name: (await link.query(sql)).columns for name, sql in readings.query_counts(every=0).selects}
     assert found == readings.QUERY_COUNTS_COLUMNS
-
-
-@pytest.mark.parametrize(("limit", "earlier", "is_impaired"), [(1000, 5, True), (1000, 0, False), (60_000, 5, False)])
-async def test_one_round_of_cut_transactions_is_enough_if_there_were_others_before(limit, earlier, is_impaired):
-    def cutting(count):
-        return {"counters": {**BUSY["counters"], BEGINS: 50 + count, KILLED_QUERIES: count}}
-
-    seconds = [cutting(earlier), cutting(0), cutting(1), cutting(0)]
-    conditions, _ = await play(seconds, variables={"mysql-max_transaction_time": limit})
-    assert (conditions[-1] == [Condition.IMPAIRED]) is is_impaired
 
 
 async def test_connections_that_were_read_before_a_switch_are_not_taken_for_sessions_left_behind():

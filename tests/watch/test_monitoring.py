@@ -67,6 +67,18 @@ async def test_a_nagios_warning_names_the_node_and_the_writer(night, status):
     assert "is offline (no reply). The writer is db1:3306." in status(night.folder, "nagios")[1]
 
 
+async def test_a_drained_node_is_no_warning_unless_something_else_is_wrong(night, status):
+    night.sim.sql("UPDATE mysql_servers SET weight = 0 WHERE hostname = 'db3'", LOAD)
+    await night.passes(10)
+    code, line = status(night.folder, "nagios")
+    assert code == 0 and "DEGRADED, 2 of 3 nodes serving, writer db1:3306. Drained for maintenance: db3." in line
+    assert status(night.folder, "json", "--check")[0] == 1
+    night.sim.pin(night.sim.nodes[1])
+    await night.passes(10)
+    code, line = status(night.folder, "nagios")
+    assert code == 1 and "db2 is not the writer" in line and "maintenance" not in line
+
+
 @pytest.mark.parametrize("mistake", [["--no-such-option"], ["--from", "no-such-file"]])
 def test_for_nagios_a_mistake_is_unknown(mistake):
     done = run("status", "--format", "nagios", *mistake)

@@ -11,7 +11,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe.causes import CauseKind, blocking, main_blocker, time_limits
-from proxydeck.observe.symptoms import Service, unended_transactions
+from proxydeck.observe.symptoms import Service
 
 # Fewer wrong passwords than this are probably a person's typing.
 _MANY_WRONG_PASSWORDS = 5
@@ -65,11 +65,10 @@ def clients_impaired(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
             f"User {users} runs a long statement that is new, or far slower than usual. "
             "Only a node login with PROCESS (--node-user) shows whether it works or waits."
         )
-    is_named = any(service.kind is CauseKind.TIME_LIMIT for service in scope.watch.impairments_in(scope.cluster))
-    if not is_named and (lost := unended_transactions(scope.snapshot)):
+    if unsure := [p for p in scope.snapshot.answering if any(not each.total for each in p.cut_transactions)]:
         yield Undecided(
-            f"{lost} transactions got no COMMIT or ROLLBACK since ProxySQL started. Its log shows whether its time "
-            f"limits still cut them off: {some(time_limits(scope.snapshot.answering))}."
+            f"A time limit may be cutting off transactions: {some(time_limits(unsure))}. "
+            "ProxySQL's log shows that, and so may a console that has run for longer than the limit."
         )
     if 0 < (limit := number(scope.proxy.variables().get(_THROTTLE))) < _NO_THROTTLE:
         yield Undecided(f"{_THROTTLE} is {limit}, and ProxySQL does not show which clients it holds up.")

@@ -171,6 +171,7 @@ WAITING_CLIENTS = "waiting_clients"
 RECENT_ERRORS = "recent_errors"
 SLOWED_STATEMENTS = "slowed_statements"
 FAILING_STATEMENTS = "failing_statements"
+CUT_TRANSACTIONS = "cut_transactions"
 # A node's frame has these while its locks are asked for.
 NODE_SESSIONS = "node_sessions"
 ROW_WAITS = "row_waits"
