@@ -29,8 +29,7 @@ def _pool_use(proxy: Proxy, row: Server) -> PoolUse:
 
 def usable_pools(proxy: Proxy, hostgroup: int) -> list[PoolUse]:
     """The pools from which the hostgroup's clients can get a connection."""
-    rows = proxy.servers_in([hostgroup])
-    return [_pool_use(proxy, row) for row in rows if row.serving and not proxy.why_unusable(row)]
+    return [_pool_use(proxy, row) for row in proxy.usable_in([hostgroup])]
 
 
 def pools_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> list[PoolUse]:

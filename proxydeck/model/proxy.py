@@ -252,6 +252,10 @@ class Proxy:
         """ProxySQL sends nothing to a row whose pings take this many milliseconds."""
         return number(dict(row.extra).get("max_latency_ms")) or number(self.variables().get(_DEFAULT_LATENCY), 1000)
 
+    def usable_in(self, hostgroups: Collection[int]) -> list[Server]:
+        """The rows of these hostgroups to which ProxySQL sends statements."""
+        return [row for row in self.servers_in(hostgroups) if row.serving and not self.why_unusable(row)]
+
     def why_unusable(self, row: Server) -> str | None:
         """Why ProxySQL sends nothing to a row although it is ONLINE, or None."""
         cells, pool = dict(row.extra), self.pool_by_key.get(row.key)

@@ -68,6 +68,22 @@ async def test_tls_stays_on_where_an_account_needs_it(desk, monkeypatch, login, 
     assert await desk.guards(Load("servers")) == {guard, "last-writer"}
 
 
+@pytest.mark.parametrize("place", [0, 1])
+async def test_tls_is_tried_with_the_logins_of_each_proxy(desk_at, monkeypatch, place):
+    async def try_login(address, user, password, tls):
+        tried.append((user, tls))
+        return None if tls or user != "strict" else LinkError("No.", LinkCause.LOGIN_REFUSED)
+
+    desk, tried = desk_at(proxies=2), []
+    desk.sim.sql("UPDATE mysql_servers SET use_ssl = 1", LOAD)
+    strict = "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('strict', 'pw', 100)"
+    desk.sim.admins[place].sql(strict, "LOAD MYSQL USERS TO RUNTIME")
+    await desk.settle()
+    monkeypatch.setattr(desk.sim, "try_login", try_login)
+    assert "app-login" in await desk.guards(SetOnServer("db2", {"use_ssl": "0"}))
+    assert len(tried) == len(set(tried))
+
+
 async def test_tls_that_cannot_be_tried_is_refused_only_for_the_last_server(desk, monkeypatch):
     async def try_login(address, user, password, tls):
         return None if tls else LinkError("No.", LinkCause.PLAIN_FORBIDDEN)

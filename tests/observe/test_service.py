@@ -42,6 +42,7 @@ async def play(seconds, clusters=1, recorder=None, silence=(), variables=None):
     sent, spans = 0, {}
     for second in seconds:
         sim.clock.advance(1)
+        sim.sql(*second.get("sql", ()))
         sent += second.get("sent", 0)
         for name, more in second.get("counters", {}).items():
             counters[name] = counters.get(name, 0) + more
@@ -163,6 +164,15 @@ async def test_the_outcome_decides_and_the_verdict_is_steady(second, condition):
     assert conditions[:12] == [[Condition.HEALTHY]] * 12
     assert conditions[19:24] == [[condition]] * 5
     assert conditions[-1] == [Condition.HEALTHY] or "mysql_listener_paused" in second["counters"]
+
+
+async def test_slow_commits_just_after_a_load_of_the_servers_may_be_those_of_a_switch():
+    slow = {"counters": {"commits": 6, "slow_commits": 6, "commit_us": 6 * 163_000}, "sent": 9}
+    switch = {**slow, "sql": ("UPDATE mysql_servers SET weight = weight + 1", "LOAD MYSQL SERVERS TO RUNTIME")}
+    without, _ = await play([SERVED] * 12 + [slow] * 10)
+    after_load, _ = await play([SERVED] * 12 + [switch] + [slow] * 9)
+    assert (without[16], after_load[16]) == ([Condition.IMPAIRED], [Condition.HEALTHY])
+    assert after_load[-1] == [Condition.IMPAIRED]
 
 
 async def test_the_state_of_the_nodes_threads_is_the_cause_where_no_lock_is():

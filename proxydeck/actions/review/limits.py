@@ -231,8 +231,7 @@ def _latency_limits(transition: Transition) -> Iterator[TightenedLimit]:
     before, after = transition.before, transition.after
     old = {row.key: before.latency_limit(row) for row in before.servers()}
     lowered = [row for row in after.servers() if row.serving and after.latency_limit(row) < old.get(row.key, 0)]
-    beside = after.servers_in({row.hostgroup for row in lowered})
-    usable = (row for row in beside if row.serving and not after.why_unusable(row))
+    usable = after.usable_in({row.hostgroup for row in lowered})
     served = {row.hostgroup for row in usable if after.latency_limit(row) >= _slowest_answer(before, row)}
     for row in lowered:
         setting, unit = f"The latency limit of {row.address}, in ms,", "ms is how long its answers can take"

@@ -33,14 +33,18 @@ class _Tried:
 class ChangedTls:
     def __init__(self, network: Network, snapshot: Snapshot, logins: ChangedLogins) -> None:
         self._network, self._snapshot, self._logins = network, snapshot, logins
+        # A login that several proxies share is tried once.
+        self._trials: dict[tuple[Address, bool, str, str], LoginTrial] = {}
 
     async def remarks(self, transitions: Sequence[Transition]) -> list[Guard | str]:
-        changed = [(transition, _changed_rows(transition)) for transition in transitions]
-        settings = {(row.address, row.uses_tls): (transition, rows) for transition, rows in changed for row in rows}
-        trials = (self._try(node, *where, tls=tls) for (node, tls), where in settings.items())
-        tried = dict(zip(settings, await asyncio.gather(*trials), strict=True))
-        found = [remark for each in tried.values() for remark in each.remarks]
-        for transition, rows in changed:
+        """Each proxy can have logins of its own, so each is tried."""
+        found: list[Guard | str] = []
+        for transition in transitions:
+            rows = _changed_rows(transition)
+            settings = list(dict.fromkeys((row.address, row.uses_tls) for row in rows))
+            trials = (self._try(node, transition, rows, tls=tls) for node, tls in settings)
+            tried = dict(zip(settings, await asyncio.gather(*trials), strict=True))
+            found += (remark for each in tried.values() for remark in each.remarks)
             found += _cut_off(transition.after, {row: tried[row.address, row.uses_tls] for row in rows})
         return found
 
@@ -70,7 +74,9 @@ class ChangedTls:
     async def _log_in(
         self, tried: _Tried, node: Address, guard: str, user: str, password: str, *, tls: bool
     ) -> LoginTrial:
-        trial = await LoginTrial.of(self._network, self._snapshot, {node: tls}, user, password)
+        if (key := (node, tls, user, password)) not in self._trials:
+            self._trials[key] = await LoginTrial.of(self._network, self._snapshot, {node: tls}, user, password)
+        trial = self._trials[key]
         if trial.lacks_tls:
             tried.remarks.append(Guard(guard, f"{node} accepts the login {user!r} only over TLS. Keep use_ssl=1."))
         elif tls and trial.has_worked and await self._network.try_login(node, user, password, tls=True, only_tls=True):
@@ -105,8 +111,7 @@ def _cut_off(proxy: Proxy, changed: dict[Server, _Tried]) -> Remarks:
     """A hostgroup that is in use must keep a server that is known to take ProxySQL's logins."""
     doubtful = {row: tried for row, tried in changed.items() if tried.has_refused or not tried.has_accepted}
     for row in (row for row in doubtful if row.serving and proxy.is_in_use(row.hostgroup)):
-        others = (each for each in proxy.servers_in([row.hostgroup]) if each not in doubtful)
-        if any(each.serving and not proxy.why_unusable(each) for each in others):
+        if any(each not in doubtful for each in proxy.usable_in([row.hostgroup])):
             continue
         logins = f"refuse ProxySQL's logins with use_ssl={row.uses_tls:d}"
         reason = f"would {logins}" if doubtful[row].has_refused else f"may {logins}, which could not be tried"
