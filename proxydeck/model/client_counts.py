@@ -167,7 +167,7 @@ class SlowedStatement(NamedTuple):
     usual: float
 
 
-class CutOff(NamedTuple):
+class CutUser(NamedTuple):
     """One user's transactions that a time limit has cut off lately. A `total` of 0 means that it is not known."""
 
     user: str
@@ -259,9 +259,9 @@ def read_slowed_statements(table: Table) -> tuple[SlowedStatement, ...]:
     )
 
 
-def read_cut_transactions(table: Table) -> tuple[CutOff, ...]:
+def read_cut_transactions(table: Table) -> tuple[CutUser, ...]:
     return tuple(
-        CutOff(row.get("username") or "", number(row.get("hostgroup")), number(row.get("total")))
+        CutUser(row.get("username") or "", number(row.get("hostgroup")), number(row.get("total")))
         for row in table.records()
     )
 

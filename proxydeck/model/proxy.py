@@ -245,7 +245,7 @@ class Proxy:
         return self.table(catalog.SLOWED_STATEMENTS).parse(client_counts.read_slowed_statements)
 
     @property
-    def cut_transactions(self) -> tuple[client_counts.CutOff, ...]:
+    def cut_transactions(self) -> tuple[client_counts.CutUser, ...]:
         return self.table(catalog.CUT_TRANSACTIONS).parse(client_counts.read_cut_transactions)
 
     def latency_limit(self, row: Server) -> int:

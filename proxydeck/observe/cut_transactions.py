@@ -114,7 +114,7 @@ class CutTransactions:
         return bool(limits and min(limits) <= _LOW_LIMIT and self._clock() - self._disposed_at < 2 * limits.cycle)
 
     def update(self, proxy: Proxy, counters: Mapping[str, int], holders: Table | None, ids: Table | None) -> Table:
-        """The tables are None if the process list was not read. The result has the rows of `counts.CutOff`."""
+        """The tables are None if the process list was not read. The result has the rows of `counts.CutUser`."""
         now, limits = self._clock(), Limits.of(proxy)
         if limits != self._limits:
             self._forget()
