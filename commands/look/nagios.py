@@ -15,9 +15,7 @@ from proxydeck.settings.precedence import Resolver
 
 # So many of the latest records of the shared history are searched for the action that began a maintenance.
 _RECORDS = 50
-_OVERDUE = (
-    f"A drained node is down, and no action of the last {LONGEST_MAINTENANCE // 60} minutes is known to explain it."
-)
+_OVERDUE = f"A drained node is still out, and no action of the last {LONGEST_MAINTENANCE // 60} minutes explains it."
 
 
 def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> PluginState:

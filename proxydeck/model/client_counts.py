@@ -20,6 +20,7 @@ CONNECTED = "Client_Connections_connected"
 LOGINS = "Client_Connections_created"
 QUESTIONS = "Questions"
 OPEN_TRANSACTIONS = "Active_Transactions"
+AUTOCOMMIT_SETS = "Com_autocommit"
 PREPARES = "Com_frontend_stmt_prepare"
 # The errors that ProxySQL made itself, refused logins included. It leaves out 9006, and the error_msg of rules.
 OWN_ERRORS = "generated_error_packets"
@@ -38,7 +39,7 @@ DISCARDED, RESET = "MyHGM_myconnpoll_destroy", "MyHGM_myconnpoll_reset"
 REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, OPEN_TRANSACTIONS, *REFUSALS,
+    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, OPEN_TRANSACTIONS, AUTOCOMMIT_SETS, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"

@@ -132,6 +132,11 @@ class Member:
         return self.drained and (self.failed_check or not self.role.present)
 
     @property
+    def lacks_checks(self) -> bool:
+        """ProxySQL stops checking a node that is down, which does not matter while that node is drained."""
+        return self.checks_stale and not self.is_down_for_maintenance
+
+    @property
     def returning(self) -> bool:
         """Whether it is out of service although its last check passed. The monitor is then about to bring it back."""
         passed = not (self.failed_check or self.checks_stale)

@@ -1,5 +1,6 @@
 """Reads how a proxy's clients are served. That takes one statement for each refresh, and more while they suffer."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -120,6 +121,10 @@ class CountsReader:
         self._were_rising: set[str] = set()
         self._routine_due = self._look_until = 0.0
 
+    @property
+    def longest_gap(self) -> float:
+        return self._cut.longest_gap
+
     async def read(self, proxy: Proxy, now: float) -> None:
         """`proxy` is as last read."""
         tables = self._store.tables
@@ -142,7 +147,7 @@ class CountsReader:
         waiting = tables[catalog.WAITING_CLIENTS].parse(counts.read_waiting_clients)
         are_held_up = any(group.pace is not counts.Pace.USUAL for group in waiting)
         are_turned_away = rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}
-        if have_stopped or are_held_up or are_turned_away or self._usual.are_suffering or self._cut.wants_looks:
+        if have_stopped or are_held_up or are_turned_away or self._usual.are_suffering or self.longest_gap < math.inf:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(counters), rising
 

@@ -4,6 +4,7 @@ No counter has that, and the process list does not say who is in a transaction. 
 a node until the limit is reached. Then it is gone, and the connection is reset or discarded.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -99,19 +100,21 @@ class CutTransactions:
 
     def _forget(self) -> None:
         self._holds: Mapping[tuple[Cell, Cell], _Hold] = {}
-        # The sessions that have just gone while they had a connection, and those that are known to have been cut off.
+        # The sessions that have just gone while they had a connection, and those that may have been cut off.
         self._gone: list[_Gone] = []
         self._cut: list[_Gone] = []
         self._counters: Mapping[str, int] = {}
         self._began: float | None = None
         self._has_seen_long = False
-        self._looked_at = self._disposed_at = -float("inf")
+        self._looked_at = self._disposed_at = -math.inf
 
     @property
-    def wants_looks(self) -> bool:
-        """Under a low limit, a transaction's whole life can pass between two routine looks."""
+    def longest_gap(self) -> float:
+        """The most seconds between two looks. Under a low limit, a transaction's life could fall between them."""
         limits = self._limits
-        return bool(limits and min(limits) <= _LOW_LIMIT and self._clock() - self._disposed_at < 2 * limits.cycle)
+        if limits and min(limits) <= _LOW_LIMIT and self._clock() - self._disposed_at < 2 * limits.cycle:
+            return _PARTLY * min(limits)
+        return math.inf
 
     def update(self, proxy: Proxy, counters: Mapping[str, int], holders: Table | None, ids: Table | None) -> Table:
         """The tables are None if the process list was not read. The result has the rows of `counts.CutUser`."""
@@ -125,12 +128,12 @@ class CutTransactions:
             return Table(counts.CUT_COLUMNS)
         if holders is not None and ids is not None:
             self._look(proxy, holders, {each for (text,) in ids.rows for each in (text or "").split(",")}, now)
-        found = [each for each in self._gone if self._was_cut(each, limits)]
+        found = [each for each in self._gone if self._may_have_been_cut(each, limits)]
         self._cut = [each for each in (*self._cut, *found) if now - each.at < 4 * limits.cycle]
-        self._gone = [each for each in self._gone if each not in found and now - each.at < _ROUND]
+        self._gone = [each for each in self._gone if each not in found and now - each.at < _MARGIN]
         watched = 0 if self._began is None else now - self._began
         rows = tuple(self._repeated(limits, watched, now))
-        if rows and self._is_borne_out:
+        if rows and self._is_borne_out(limits):
             return Table(counts.CUT_COLUMNS, rows)
         return Table(counts.CUT_COLUMNS, ((None, None, "0"),) * bool(rows or self._is_too_early(limits, watched)))
 
@@ -148,40 +151,49 @@ class CutTransactions:
         self._gone += (_Gone(hold, now) for (session, _), hold in self._holds.items() if session not in ids)
         self._holds, self._looked_at, self._began = holds, now, now if self._began is None else self._began
 
-    def _was_cut(self, gone: _Gone, limits: Limits) -> bool:
-        """A client that commits and leaves returns its connection. One that leaves without that is mostly younger."""
-        hold, counters = gone.hold, self._counters
-        was_lost = counts.lost(counters) > counts.lost(hold.first_counters)
-        was_transaction = hold.is_transaction or was_lost or _rise(hold.counters, counters, *_KILLS)
-        return bool(was_transaction and _rise(hold.counters, counters, *_DISPOSALS) and self._has_reached(gone, limits))
-
-    def _has_reached(self, gone: _Gone, limits: Limits) -> bool:
-        hold, gap = gone.hold, gone.at - gone.hold.seen_at
-        if (
-            _PARTLY * limits.idle <= hold.idle_seconds < limits.idle + _MARGIN
-            and hold.idle_seconds + gap >= limits.idle
-        ):
-            return True
-        if hold.seconds > limits.whole + _MARGIN:
+    def _may_have_been_cut(self, gone: _Gone, limits: Limits) -> bool:
+        """A client that commits and leaves mostly returns its connection, and is not near the limit."""
+        hold, gap, counters = gone.hold, gone.at - gone.hold.seen_at, self._counters
+        was_transaction = hold.is_transaction or self._was_lost(hold) or _rise(hold.counters, counters, *_KILLS)
+        if not (was_transaction and _rise(hold.counters, counters, *_DISPOSALS)):
             return False
-        if hold.unseen is not None:
-            likely = hold.seconds + (hold.unseen + gap) / 2
-            return hold.seconds >= _PARTLY * limits.whole and likely >= _NEARLY * limits.whole
-        # It began before the watch did. The client's next attempt, in a newer session, shows how long it takes too.
-        newer = (each for each in self._holds.values() if each.whose == hold.whose and each.since > hold.seen_at)
-        seen = max([hold.seconds, *(each.seconds for each in newer)])
-        return seen >= (_PARTLY if self._has_lost_some else _NEARLY) * limits.whole
+        if hold.unseen is None and self._was_seen_at_limit(hold, limits):
+            return True
+        # The idle time that is shown stands still while the session's thread has no other work.
+        whole = ((hold.seconds, (hold.unseen or 0) + gap, limit) for limit in limits)
+        ages = (hold.idle_seconds, gap, limits.idle), *whole
+        return any(
+            _PARTLY * limit <= seen < limit + _MARGIN and seen + unseen / 2 >= _NEARLY * limit
+            for seen, unseen, limit in ages
+        )
 
-    @property
-    def _is_borne_out(self) -> bool:
+    def _was_seen_at_limit(self, hold: _Hold, limits: Limits) -> bool:
+        seen, share = hold.seconds, _NEARLY
+        if hold.unseen is None:
+            # It began before the watch did. The client's next attempt, in a newer session, shows its length too.
+            newer = (each for each in self._holds.values() if each.whose == hold.whose and each.since > hold.seen_at)
+            seen, share = max([seen, *(each.seconds for each in newer)]), _PARTLY if self._was_lost(hold) else _NEARLY
+        ages = (hold.idle_seconds, _NEARLY, limits.idle), (seen, share, limits.whole)
+        return any(part * limit <= age < limit + _MARGIN for age, part, limit in ages)
+
+    def _was_lost(self, hold: _Hold) -> bool:
+        return self._has_lost_some and counts.lost(self._counters) > counts.lost(hold.first_counters)
+
+    def _is_borne_out(self, limits: Limits) -> bool:
         """Whether a counter has risen by about the number of those sessions.
 
-        One that runs short transactions back to back and then leaves looks the same, if others cause the disposals.
+        Harmless clients can look the same: one that runs short transactions back to back, or keeps an insert id. They
+        can cause disposals too, so those count only if transactions go missing, or autocommit hides that.
         """
-        old, new, count = self._cut[0].hold.counters, self._counters, len(self._cut)
+        holds = [each.hold for each in self._cut]
+        old, new = holds[0].counters, self._counters
         lost = counts.lost(new) - counts.lost(old)
-        rises = _rise(old, new, *_DISPOSALS), _rise(old, new, *_KILLS), lost * (lost > 1 and self._has_lost_some)
-        return any(count / 2 <= rise <= 1.5 * count for rise in rises)
+        rises = [_rise(old, new, *_KILLS), lost * (lost > 1 and self._has_lost_some)]
+        if (self._has_lost_some or _rise(old, new, counts.AUTOCOMMIT_SETS)) and any(
+            hold.is_transaction and self._was_seen_at_limit(hold, limits) for hold in holds
+        ):
+            rises.append(_rise(old, new, *_DISPOSALS))
+        return any(len(holds) / 2 <= rise <= 1.5 * len(holds) for rise in rises)
 
     @property
     def _has_lost_some(self) -> bool:

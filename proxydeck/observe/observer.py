@@ -130,6 +130,7 @@ class Observer:
                 busy = time.process_time() - used
                 may_give_up = any(reader.may_clients_be_giving_up for reader in self._readers)
                 interval = self.interval * (_OUT_OF_STEP if may_give_up else 1)
+                interval = min([interval, *(reader.longest_gap for reader in self._readers)])
                 delay = max(interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
                 # This avoids wait_for, which before Python 3.12 loses a cancellation that arrives together with a
                 # nudge.

@@ -91,6 +91,11 @@ class ProxyReader:
     def may_clients_be_giving_up(self) -> bool:
         return self._usual.giving_up.is_possible
 
+    @property
+    def longest_gap(self) -> float:
+        """The most seconds between two readings with which its clients can be judged at present."""
+        return self._counts.longest_gap
+
     def expire(self) -> None:
         """Make the next read fetch every table."""
         self._due.clear()

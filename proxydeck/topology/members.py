@@ -81,7 +81,7 @@ def explained(
         first = _closed(member, definition) or placement(member)
         return " ".join([first, *_caveats(proxy, definition, member)])
 
-    watched = definition.active and not any(member.checks_stale for member in members)
+    watched = definition.active and not any(member.lacks_checks for member in members)
     return Cluster(definition, tuple(replace(each, reason=reason(each)) for each in members), watched=watched)
 
 

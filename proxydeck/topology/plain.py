@@ -92,4 +92,4 @@ def _with_trouble(member: Member) -> Member:
 
 
 def _is_seen(member: Member) -> bool:
-    return not member.checks_stale or (member.state is not None and not member.state.error)
+    return not member.lacks_checks or (member.state is not None and not member.state.error)

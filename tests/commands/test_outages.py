@@ -19,7 +19,7 @@ def checked(lab, env=None):
     return result.returncode, json.loads(result.stdout)["clusters"][0]
 
 
-def finds(lab, condition, cause, env=None):
+def finds(lab, condition, cause, env=None, timeout=15):
     last = []
 
     def is_found():
@@ -28,7 +28,7 @@ def finds(lab, condition, cause, env=None):
         return last[:2] == [1, condition] and cause in (cluster["cause"] or "")
 
     with suppress(AssertionError):
-        wait_until(is_found, timeout=15)
+        wait_until(is_found, timeout=timeout)
     assert last[:2] == [1, condition] and cause in (last[3] or ""), last
     return last[3]
 

@@ -497,7 +497,8 @@ def test_a_limit_below_the_length_of_repeated_transactions_is_refused_and_then_n
     with repeating(leisurely(lab, statements, "COMMIT"), 0):
         assert [guards_of(lab, *words)[0] for _ in range(2)] == [{"limit-in-use"}] * 2
         assert lab.run(*words, "--yes", "--override", "limit-in-use").returncode == 0
-        finds(lab, "impaired", f"mysql-max_transaction_time {limit} ms")
+        # A check must meet the end of a transaction, which is cut off only every few seconds.
+        finds(lab, "impaired", f"mysql-max_transaction_time {limit} ms", timeout=60)
 
 
 @pytest.mark.parametrize("variable", ["mysql-max_transaction_time", "mysql-max_transaction_idle_time"])
@@ -531,12 +532,12 @@ def test_a_drained_node_that_is_down_warns_nagios_only_after_half_an_hour(lab, m
     assert lab.run("drain", "db3", "--yes").returncode == 0
     lab.nodes[2].stop()
     try:
-        wait_until(lambda: checked(lab)[1]["nodes"][-1]["role"] == "offline", 60)
+        wait_until(lambda: "Not checked" in checked(lab)[1]["nodes"][-1]["reason"], 90)
         plugin = lab.run("status", "--format", "nagios")
         assert plugin.returncode == 0 and "Drained for maintenance" in plugin.stdout, plugin.stdout
         monkeypatch.setattr(nagios, "LONGEST_MAINTENANCE", 1)
         assert nagios.print_nagios(Resolver({}, lab.env), None, None) == 1
-        assert "A drained node is down" in capsys.readouterr().out
+        assert "A drained node is still out" in capsys.readouterr().out
     finally:
         lab.nodes[2].start()
 

@@ -1,10 +1,11 @@
 """Which sessions count as cut off by a time limit. tests/commands/test_outcomes.py has such clients on a real proxy."""
 
+import math
 from collections import Counter
 
 import pytest
 
-from proxydeck.model.client_counts import BEGINS, OPEN_TRANSACTIONS, RESET, read_cut_transactions
+from proxydeck.model.client_counts import AUTOCOMMIT_SETS, BEGINS, OPEN_TRANSACTIONS, RESET, read_cut_transactions
 from proxydeck.model.sessions import Flag
 from proxydeck.observe.cut_transactions import CutTransactions
 from proxydeck.observe.observer import Observer
@@ -26,7 +27,7 @@ async def watched(life, looks, limit=5, kind="time", idle=False, flags=0, each_s
         session, age = divmod(second, life)
         counters.update(each_second or {})
         if second and not age:
-            counters.update({RESET: 1} if at_end is None else at_end)
+            counters.update({RESET: 1, AUTOCOMMIT_SETS: 1} if at_end is None else at_end)
         holders = table(HOLDER, [(session, "batch", 100, 4000, "Sleep", 1000 * age * idle, flags)])
         found = cuts.update(proxy, dict(counters), holders, table(["ids"], [[f"900,{session}"]]))
         named.append(next((each.user for each in read_cut_transactions(found)), None))
@@ -41,9 +42,10 @@ async def test_the_second_cut_names_the_user_for_as_long_as_it_goes_on(limit):
     assert CUT not in named[: 2 * life] and set(named[2 * life :]) == {CUT}
 
 
-async def test_an_idle_limit_is_held_against_the_idle_time_alone():
+async def test_an_idle_limit_takes_the_idle_time_or_missing_commits():
     assert (await watched(6, 30, kind="idle_time", idle=True))[-1] == CUT
-    assert (await watched(6, 30, kind="idle_time"))[-1] is None
+    assert CUT not in await watched(6, 30, kind="idle_time")
+    assert (await watched(6, 30, kind="idle_time", at_end={RESET: 1, BEGINS: 1}))[-1] == CUT
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,10 @@ async def test_other_sessions_that_end_are_not_cut_off(client):
     assert CUT not in named and named[-1] is None
 
 
+async def test_sessions_that_may_only_keep_an_insert_id_until_they_leave_are_not_named():
+    assert (await watched(6, 40, at_end={RESET: 1}))[-1] == UNKNOWN
+
+
 async def test_a_pinned_session_counts_if_its_transactions_go_missing():
     assert (await watched(6, 30, flags=Flag.GET_LOCK.value, at_end={RESET: 1, BEGINS: 1}))[-1] == CUT
 
@@ -63,6 +69,17 @@ async def test_a_pinned_session_counts_if_its_transactions_go_missing():
 async def test_among_many_other_resets_it_takes_the_missing_commits_to_decide():
     assert (await watched(6, 40, each_second={RESET: 10}))[-1] == UNKNOWN
     assert (await watched(6, 40, each_second={RESET: 10}, at_end={BEGINS: 1}))[-1] == CUT
+
+
+async def test_a_console_reads_more_often_than_a_low_limit_while_connections_are_reset():
+    sim = simulate(clock=Clock())
+    sim.sql(*set_variables({"mysql-max_transaction_time": 1500}), *load_and_save(["MYSQL VARIABLES"]))
+    proxy, cuts, gaps = (await Observer(sim, sim.clock).read()).proxy, CutTransactions(sim.clock), []
+    for resets in (0, 1, 1):
+        cuts.update(proxy, {RESET: resets}, None, None)
+        gaps.append(cuts.longest_gap)
+        sim.clock.advance(10)
+    assert gaps == [math.inf, pytest.approx(0.6), math.inf]
 
 
 async def test_a_watch_that_is_shorter_than_the_limit_does_not_say_that_all_is_well():

@@ -134,7 +134,7 @@ class Galera(GaleraNodes):
             return replace(member, reason=" ".join(sentences))
 
         closed = any(row.soft for member in members for row in member.rows if row.hostgroup == definition.writer)
-        watched = definition.active and not any(member.checks_stale for member in members)
+        watched = definition.active and not any(member.lacks_checks for member in members)
         return Cluster(definition, tuple(map(complete, members)), closed and not writers, watched)
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
