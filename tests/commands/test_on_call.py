@@ -194,7 +194,11 @@ def test_cache_and_limit_do_what_their_plans_say(real_lab):
 def test_a_redacted_recording_has_the_rates_and_no_statement(real_lab, tmp_path):
     path = tmp_path / "r.rec"
     with real_lab.traffic():
-        assert real_lab.run("record", path, "--duration", "13", "--redact").returncode == 0
+        recorder = real_lab.spawn("record", path, "--duration", "120", "--redact")
+        # Rates take a second reading of the digests, which is put off if the first one was slow.
+        real_lab.wait_until(lambda: real_lab.run("queries", "--from", path).returncode == 0, timeout=100)
+        recorder.terminate()
+        assert recorder.wait(30) == 0
     top = as_json(real_lab, "queries", "--from", path)["queries"][0]
     assert top["text"].startswith("UPDATE query") and top["per_second"] > 1
     assert "whoami" not in gzip.decompress(path.read_bytes()).decode()
