@@ -1,14 +1,17 @@
 """The new writer is fit when it is released to, is seen to take writes, and stays the writer."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
+from proxydeck.actions.planning.guards import fitness
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.errors import StatementError
+from proxydeck.observe.observer import Observer
 from tests.actions.staged_faults import LOAD, cut_off, end_later, fail_once, in_the_pause, keep_the_pause_open, pauses
 
 
@@ -109,3 +112,15 @@ async def test_going_back_never_leaves_a_transaction_open_on_another_writer(desk
     desk.sim.before.append(lambda _: seen.update(desk.sim.writers()))
     in_the_pause(desk, lambda: asyncio.get_running_loop().call_later(0.5, desk.sim.check))
     assert ((await desk.act(Promote("db2"))).status, seen) == (Status.ROLLED_BACK, {"db1:3306"})
+
+
+async def test_a_target_over_its_latency_limit_is_refused_whichever_hostgroup_memory_has_it_in(desk):
+    desk.sim.sql("UPDATE mysql_servers SET max_latency_ms = 1 WHERE hostname = 'db2'", LOAD)
+    await desk.settle()
+    snapshot = await Observer(desk.sim, desk.clock).read()
+    cluster = snapshot.clusters[0]
+    member = next(each for each in cluster.members if each.address.host == "db2")
+    slow = replace(member, pool=[row._replace(latency_us=5000) for row in member.pool])
+    for row in (member.rows[0], member.rows[0].at(cluster.definition.offline, "ONLINE")):
+        found = fitness(snapshot.topology_of(cluster), snapshot.proxy, cluster, slow, row, edited=False)
+        assert [guard.name for guard in found] == ["target-full"]

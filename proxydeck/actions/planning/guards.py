@@ -244,13 +244,16 @@ def behind(node: Address, queue: int) -> Guard:
 
 
 def _capacity(proxy: Proxy, member: Member, row: Server) -> Guards:
-    node = member.address
-    if why := proxy.why_unusable(row):
-        yield Guard("target-full", f"ProxySQL would send nothing to {node}: {why}.")
+    cells, node = row.record(), member.address
+    slowest = proxy.latency_limit(row)
+    if cells.get("max_connections") == "0":
+        yield Guard("target-full", f"{node} has max_connections=0 in {SERVERS_TABLE}, so it would get no connection.")
     elif member.state and member.state.is_full:
         yield Guard(
             "target-full", f"{node} already has all {member.state.count('max_connections')} connections that it allows."
         )
+    elif member.latency_us and member.latency_us >= 1000 * slowest:
+        yield Guard("target-full", f"ProxySQL sends nothing to {node}: its latency is over the limit of {slowest} ms.")
 
 
 def _home_uuid(cluster: Cluster) -> str | None:
