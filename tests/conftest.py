@@ -28,7 +28,9 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"galera_session", "mysql8", "mariadb", "replicas", "group"}.intersection(getattr(item, "fixturenames", ())):
+        if {"galera_session", "mysql8", "mariadb", "replicas", "either_replicas", "group"}.intersection(
+            getattr(item, "fixturenames", ())
+        ):
             item.add_marker("servers")
             # `make test` gives these one worker, and so one cluster, and the rest another.
             item.add_marker(pytest.mark.xdist_group("servers"))
@@ -117,10 +119,19 @@ def replicas():
     yield from _real_proxy_before(Replicas)
 
 
+def _mysqld():
+    return os.environ.get("MYSQLD_BIN") or pytest.skip("needs a MySQL 8 server: set MYSQLD_BIN")
+
+
+@pytest.fixture(scope="module", params=["mariadb", "mysql"])
+def either_replicas(request):
+    binary = _mysqld() if request.param == "mysql" else None
+    yield from _real_proxy_before(lambda site: Replicas(site, binary))
+
+
 @pytest.fixture(scope="module")
 def group():
-    if not (binary := os.environ.get("MYSQLD_BIN")):
-        pytest.skip("needs a MySQL 8 server: set MYSQLD_BIN")
+    binary = _mysqld()
     yield from _real_proxy_before(lambda site: Group(site, binary))
 
 

@@ -15,8 +15,7 @@ SOURCES = {
     if path.resolve() == path
 }
 KNOW_GALERA = (
-    # These set up a Galera cluster.
-    "proxydeck/actions/verbs/setup.py",
+    # This sets up the split of a Galera cluster.
     "proxydeck/rules/split.py",
     # This lists the session variables that ProxySQL itself tracks.
     "proxydeck/model/tracked_settings.py",
@@ -60,7 +59,7 @@ ASKS_FOR_TOPOLOGY = re.compile(
 )
 
 
-def test_only_three_files_above_the_topologies_ask_which_one_they_have():
+def test_only_two_files_above_the_topologies_ask_which_one_they_have():
     files = (path for folder in ("proxydeck/actions", "commands", "tui") for path in (ROOT / folder).rglob("*.py"))
     asking = {path.name for path in files if ASKS_FOR_TOPOLOGY.search(path.read_text())}
-    assert asking == {"check_window.py", "scripts.py", "setup.py"}
+    assert asking == {"check_window.py", "scripts.py"}

@@ -44,7 +44,7 @@ def restart(
         float, typer.Option(metavar="SECONDS", help="How long a node may go on running after the command.")
     ] = 60,
     sync_timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long a node may take to answer again, and to be Synced.")
+        float, typer.Option(metavar="SECONDS", help="How long a node may take to answer again, and to catch up.")
     ] = 1800,
 ) -> None:
     """Restart the nodes one at a time, the writer last, without failing a transaction. A repeat resumes."""

@@ -6,7 +6,7 @@ from proxydeck.commands.support.options import ConnectionOptions, FormatOption
 from proxydeck.commands.support.output import Document, Format, note, print_records
 from proxydeck.errors import InputError
 from proxydeck.settings.merge import problems
-from proxydeck.settings.parsing import DEFAULT, LOGIN_KEYS, Source
+from proxydeck.settings.parsing import DEFAULT, LOGIN_KEYS, REPLICATION_KEYS, Source
 from proxydeck.settings.passwords import Command, Prompt
 from proxydeck.settings.values import SslMode
 
@@ -15,6 +15,7 @@ ORDER = (
     "proxies",
     *LOGIN_KEYS,
     *(f"node_{key}" for key in LOGIN_KEYS),
+    *REPLICATION_KEYS,
     "node_map",
     "members",
     "connect_timeout",

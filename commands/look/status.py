@@ -36,11 +36,13 @@ from proxydeck.model.text import clock, listing, plural, some
 from proxydeck.observe.writer_changes import inferred_changes
 from proxydeck.settings.precedence import Resolver
 from proxydeck.topology import interpret
+from proxydeck.topology.server import SEMI_SYNC_COUNT
 
 _NUMBERS = frozenset((
     "applier_queue", "group_reachable", "group_size", "gtid_transactions", "innodb_flush_log_at_trx_commit",
     "lower_case_table_names", "max_allowed_packet", "max_connections", "max_user_connections", "port", "replica_errno",
-    "replica_lag", "sync_binlog", "threads_connected", "wait_timeout", "wsrep_cert_deps_distance",
+    "replica_delay", "replica_lag", "replica_source_id", "server_id", *SEMI_SYNC_COUNT,
+    "sync_binlog", "threads_connected", "wait_timeout", "wsrep_cert_deps_distance",
     "wsrep_cluster_size", "wsrep_cluster_weight", "wsrep_flow_control_paused", "wsrep_flow_control_paused_ns",
     "wsrep_flow_control_sent", "wsrep_last_committed", "wsrep_local_bf_aborts", "wsrep_local_cert_failures",
     "wsrep_local_recv_queue", "wsrep_local_send_queue", "wsrep_local_state", "wsrep_sync_wait",

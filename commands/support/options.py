@@ -101,6 +101,7 @@ _CONNECTION = (
     ("--node-password", "", "With no value, asks for it. Or write --node-password=SECRET."),
     ("--node-ssl-mode", "MODE", "For the nodes. Default: as --ssl-mode."),
     ("--node-ssl-ca", "FILE", "For the nodes. Default: as --ssl-ca."),
+    ("--replication-user", "USER", "The account with which a former primary will replicate."),
     ("--profile", "NAME", "A profile from config.toml."),
     ("--login-path", "NAME", "A login stored by mysql_config_editor."),
     ("--defaults-file", "FILE", "The only option file to read."),
@@ -129,7 +130,7 @@ def _resolver(**options: Any) -> Resolver:
 ConnectionOptions = Annotated[Resolver, Shared(with_parameters(_resolver, starmap(_connection_option, _CONNECTION)))]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
 ClusterOption = Annotated[
-    str | None, typer.Option("--cluster", metavar="NAME", help="A Galera definition, by writer hostgroup or comment.")
+    str | None, typer.Option("--cluster", metavar="NAME", help="A cluster, by writer hostgroup or comment.")
 ]
 
 

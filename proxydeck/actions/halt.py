@@ -71,6 +71,17 @@ class Failure(Halt):
         super().__init__(Status.DIVERGED, message)
 
 
+class Stuck(Failure):
+    """A server is not as it should be, and another try will not change that before somebody has looked at it."""
+
+
+class Overtaken(Halt):
+    """The servers have changed as planned, but not within the pause. The proxies' rows have yet to follow."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Status.DIVERGED, message)
+
+
 class Bug(Failure):
     def __init__(self, error: Exception) -> None:
         super().__init__(f"proxydeck has had an internal error ({error!r}). Please report it.")

@@ -10,6 +10,7 @@ from proxydeck.errors import DeckError, LinkCause, LinkError, StatementError
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+from proxydeck.settings.values import ReplicationLogin, Settings
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Link)
@@ -71,6 +72,17 @@ class RetryingNetwork:
     @property
     def proxies(self) -> Sequence[Address]:
         return self._network.proxies
+
+    @property
+    def settings(self) -> Settings | None:
+        return self._network.settings
+
+    @property
+    def replication_login(self) -> ReplicationLogin | None:
+        return self._network.replication_login
+
+    async def ask_as_replica(self, address: Address, sql: str) -> Table:
+        return await self._network.ask_as_replica(address, sql)
 
     def proxy(self, address: Address) -> Link:
         return _RetryingLink(self._network.proxy(address))

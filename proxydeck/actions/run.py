@@ -104,7 +104,7 @@ class Run:
             for proxy in snapshot.answering
         }
         # The journal entry under which the proxies keep the staged rows. For `recover` it is the one being recovered.
-        self.recorded_as = token
+        self.recorded_as = self._token = token
         self.phase = Phase.PLANNED
         self.report = StepReport()
         self.temporary = Borrowed()
@@ -138,6 +138,10 @@ class Run:
 
     def _reach(self, phase: Phase) -> None:
         self.phase, self._before_commit = max(self.phase, phase), max(self._before_commit, phase)
+
+    @property
+    def is_recovery(self) -> bool:
+        return self.recorded_as != self._token
 
     @property
     def wrote(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Protocol
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+from proxydeck.settings.values import ReplicationLogin, Settings
 
 # The seconds that a link waits for an answer on top of its own deadline.
 EXTRA_SECONDS = ContextVar("extra_seconds", default=0.0)
@@ -47,6 +48,13 @@ class Network(Protocol):
     @property
     def proxies(self) -> Sequence[Address]: ...
 
+    @property
+    def settings(self) -> Settings | None:
+        """What another process needs in order to reach these servers. None for simulated ones."""
+
+    @property
+    def replication_login(self) -> ReplicationLogin | None: ...
+
     def proxy(self, address: Address) -> Link: ...
 
     def node(self, address: Address) -> NodeLink | None:
@@ -71,6 +79,9 @@ class Network(Protocol):
         With `only_tls`, the login fails on a node that offers no TLS, to which ProxySQL would connect without.
         It also fails if one of the statements in `then` does, which are run in that session.
         """
+
+    async def ask_as_replica(self, address: Address, sql: str) -> Table:
+        """Log in to a node once with the replication login, and run a statement."""
 
     def fork(self) -> "Network":
         """The same servers on connections of their own, so that an action never waits behind the poller."""

@@ -18,28 +18,29 @@ from proxydeck.settings.values import Login, Settings, SslMode
 class LiveNetwork:
     def __init__(self, settings: Settings) -> None:
         require_hooks()
-        self._settings = settings
+        self.settings = settings
+        self.replication_login = settings.replication_login
         self._proxies: dict[Address, ServerLink] = {}
         self._nodes: dict[Address, ServerLink] = {}
         self._names = [NodeNames(proxy) for proxy in settings.proxies]
 
     @property
     def proxies(self) -> Sequence[Address]:
-        return self._settings.proxies
+        return self.settings.proxies
 
     def proxy(self, address: Address) -> Link:
         if address not in self._proxies:
-            settings = self._settings
+            settings = self.settings
             self._proxies[address] = ServerLink(address, settings.login, settings.connect_timeout, admin=True)
         return self._proxies[address]
 
     def node(self, address: Address) -> NodeLink | None:
-        if self._settings.node_login is None:
+        if self.settings.node_login is None:
             return None
         if self._is_out_of_reach(address):
             return _ProxyLocalNode(address)
         if address not in self._nodes:
-            self._nodes[address] = self._node_link(address, self._settings.node_login)
+            self._nodes[address] = self._node_link(address, self.settings.node_login)
         return self._nodes[address]
 
     def node_name(self, address: Address, reported: str | None) -> str | None:
@@ -60,7 +61,7 @@ class LiveNetwork:
     ) -> DeckError | None:
         if self._is_out_of_reach(address):
             return LinkError(_ProxyLocalNode(address).problem)
-        own = (self._settings.node_login or self._settings.login).tls
+        own = (self.settings.node_login or self.settings.login).tls
         if own.mode in (SslMode.DISABLED, SslMode.PREFERRED):
             # With use_ssl=1, ProxySQL still connects to a node that offers no TLS.
             mode = SslMode.REQUIRED if only_tls else SslMode.PREFERRED
@@ -75,21 +76,27 @@ class LiveNetwork:
             return error
         return None
 
+    async def ask_as_replica(self, address: Address, sql: str) -> Table:
+        login, tls = self.replication_login, (self.settings.node_login or self.settings.login).tls
+        assert login
+        with closing(self._node_link(address, Login(login.user, login.password, tls))) as link:
+            return await link.query(sql)
+
     def fork(self) -> "LiveNetwork":
-        return LiveNetwork(self._settings)
+        return LiveNetwork(self.settings)
 
     def close(self) -> None:
         for link in (*self._proxies.values(), *self._nodes.values()):
             link.close()
 
     def _node_link(self, address: Address, login: Login) -> ServerLink:
-        settings = self._settings
+        settings = self.settings
         return ServerLink(settings.node_map.get(address, address), login, settings.connect_timeout, admin=False)
 
     def _is_out_of_reach(self, node: Address) -> bool:
         """Whether the node has a local address on a remote proxy. On this machine that address is some other server."""
         is_beside_a_proxy = any(not proxy.port or is_local(proxy.host) for proxy in self.proxies)
-        return (not node.port or is_local(node.host)) and node not in self._settings.node_map and not is_beside_a_proxy
+        return (not node.port or is_local(node.host)) and node not in self.settings.node_map and not is_beside_a_proxy
 
 
 class _ProxyLocalNode:

@@ -93,6 +93,8 @@ class Member:
     why_unfit: str | None = None
     # Whether it does not answer our own login, while ProxySQL has no recent check of it that says otherwise.
     seems_down: bool = False
+    # The member from which it replicates asynchronously.
+    source: Address | None = None
 
     @property
     def name(self) -> str | None:

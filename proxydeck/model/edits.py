@@ -15,7 +15,7 @@ from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
 from proxydeck.model.frame import Cell, Record, Row, Table
-from proxydeck.model.node import GROUP_PRIMARY
+from proxydeck.model.node import GROUP_PRIMARY, SOURCE
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
@@ -188,7 +188,24 @@ class NodeEdit:
     def __str__(self) -> str:
         if self.variable == GROUP_PRIMARY:
             return f"the group's primary: {self.before.lower()} -> {self.after.lower()}"
+        if self.variable == SOURCE:
+            return f"{self.node}: replicates from {self.before or 'nobody'} -> {self.after or 'nobody'}"
         return f"{self.node}: {self.variable} {self.before} -> {self.after}"
+
+    def affected(self, snapshot: Snapshot) -> list[Address]:
+        """The nodes whose values it changes."""
+        if self.variable != GROUP_PRIMARY:
+            return [self.node]
+        return [node for node, state in snapshot.nodes.items() if state.uuid == snapshot.nodes[self.node].uuid]
+
+
+def with_node_edits(snapshot: Snapshot, edits: Iterable[NodeEdit]) -> Snapshot:
+    """The snapshot with its nodes as those edits would leave them."""
+    nodes = dict(snapshot.nodes)
+    for edit in edits:
+        own = (node for node in edit.affected(snapshot) if node in nodes and not nodes[node].error)
+        nodes |= {node: nodes[node].with_values({edit.variable: edit.after}) for node in own}
+    return replace(snapshot, frame=replace(snapshot.frame, nodes=tuple(state.frame for state in nodes.values())))
 
 
 def node_edit(snapshot: Snapshot, node: Address, variable: str, value: str) -> list[NodeEdit]:
@@ -291,6 +308,14 @@ class Guard(NamedTuple):
 
 
 @frozen
+class SiteCommand:
+    """A shell command of the operator's. It may contain a password, so it is never shown or stored."""
+
+    text: str = field(repr=False)
+    timeout: float
+
+
+@frozen
 class Change:
     """The edits that a verb wants made, with its own guards and notes. `actions/planning/draft.py` makes the plan."""
 
@@ -301,11 +326,14 @@ class Change:
     node: Address | None = None
     edits: Sequence[Edit] = ()
     node_edits: Sequence[NodeEdit] = ()
+    # If there is one, it changes the nodes in proxydeck's place, and `node_edits` are what is expected of it.
+    command: SiteCommand | None = None
     # Other people's unloaded edits. They are made in memory after the LOAD, so that they stay unloaded.
     unloaded: Sequence[Edit] = ()
     # Those of `edits` that would fail a request which began before the others. They are loaded once it has ended.
     later: Collection[Edit] = ()
-    # Nodes that have just failed as the writer, whatever the monitor's last check says.
+    # Nodes whose own word counts, whatever the monitor's last check says. They have just failed as the writer, or
+    # taken part in a handover.
     failed: Collection[Address] = ()
     # Modules whose unloaded edits are meant to be loaded, so the unloaded-edits guard lets them pass.
     modules_to_load: Collection[Module] = ()

@@ -19,6 +19,8 @@ HANDSHAKE_VERSION = "handshake_version"
 # This is stored there too, for a member of a single-primary group: the server_uuid of the primary. It is the same on
 # all members, and is set by calling a function.
 GROUP_PRIMARY = "group_primary"
+# And this for an asynchronous replica: the address of its source. To set it to nothing is to make it a primary.
+SOURCE = "replica_source"
 
 
 class Detail(NamedTuple):
@@ -79,6 +81,10 @@ class NodeState(ABC):
         """The node as it will be once those variables are set."""
         return replace(self, frame=replace(self.frame, values={**self.values, **values}))
 
+    def has(self, variable: str, value: str) -> bool:
+        """Whether that setting is in force."""
+        return self.values.get(variable, "").upper() == value.upper()
+
     @property
     def is_member(self) -> bool:
         """Whether it answers, and is a node of this topology at all."""
@@ -115,6 +121,11 @@ class NodeState(ABC):
         return self.cluster_size
 
     @property
+    def votes(self) -> int | None:
+        """Its own votes in the quorum. None if there is no quorum, or if only `Members.votes_sql` tells."""
+        return None
+
+    @property
     def transfer(self) -> str | None:
         """Its part in a state transfer or a backup, in words that follow its name. None if it shows none."""
         return None
@@ -123,6 +134,10 @@ class NodeState(ABC):
     def source(self) -> str:
         """The address from which it replicates asynchronously, as it has been told it. Empty if there is none."""
         return ""
+
+    @property
+    def has_working_source(self) -> bool:
+        return bool(self.source) and self.has(SOURCE, self.source)
 
     @property
     def shares_schema_changes(self) -> bool:

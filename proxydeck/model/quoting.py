@@ -39,6 +39,11 @@ def on_node(name: str) -> str:
     return "`{}`".format(name.replace("`", "``"))
 
 
+def text_on_node(text: str) -> str:
+    """Any text as a literal for a node, in a session whose sql_mode lacks NO_BACKSLASH_ESCAPES."""
+    return "'{}'".format(text.replace("\\", "\\\\").replace("'", "''"))
+
+
 def row(values: Iterable[Value]) -> str:
     return f"({', '.join(map(literal, values))})"
 

@@ -1,8 +1,8 @@
-"""Finds all members of a Galera cluster from some of them. An address counts only if a node answers there."""
+"""Finds all members of a cluster from some of them. An address counts only if a node answers there."""
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import field
 
 from proxydeck.connect.link import Network
@@ -10,11 +10,14 @@ from proxydeck.errors import DeckError
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, is_local
 from proxydeck.model.config import Kind
+from proxydeck.model.frame import Table
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.topology import Topology
 from proxydeck.observe.node import read_state
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import blueprint_for
+from proxydeck.topology.blueprint import Blueprint, Lead
 
 
 @frozen
@@ -53,6 +56,89 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
     if set(members).difference(snapshot.nodes):
         snapshot = await observer.read(whole=False, also=[*seeds, *members])
     return snapshot, Discovery(members, finder.spelling, tuple(finder.passed_over), finder.size)
+
+
+async def discover_any(observer: Observer, seeds: Sequence[Address]) -> tuple[Snapshot, Discovery]:
+    """Like `discover`, which is for Galera, but for whichever kind of server the first seed is."""
+    snapshot = await observer.read(also=seeds)
+    first = snapshot.nodes.get(seeds[0])
+    if first is None or first.error:
+        return snapshot, Discovery()
+    topology, blueprint = blueprint_for(first)
+    if topology.members:
+        return await discover(observer, seeds)
+    walk = _Walk(observer.network, topology, blueprint, first)
+    homes = (each for each in snapshot.every_cluster if not each.by_address.keys().isdisjoint(seeds))
+    await walk.through(
+        [*seeds[1:], *(node for each in homes if each.definition.has_writer for node in each.by_address)]
+    )
+    # A proxy's own address for a member is preferred.
+    routed = {
+        _fingerprint(blueprint, s): a for a, s in snapshot.nodes.items() if _is_routed(snapshot, a) and not s.error
+    }
+    spelling = {
+        address: routed.get(_fingerprint(blueprint, state), walk.members[blueprint.identity(state)].address)
+        for address, state in walk.answered.items()
+    }
+    members = tuple(dict.fromkeys([spelling[seeds[0]], *sorted(spelling.values())]))
+    snapshot = await observer.read(whole=False, also=[*seeds, *members])
+    return snapshot, Discovery(members, spelling, tuple(walk.passed_over), len({*walk.members, *walk.named}))
+
+
+def _fingerprint(blueprint: Blueprint, state: NodeState) -> Hashable:
+    """An id alone may also be that of a server in another cluster."""
+    return blueprint.identity(state), state.source, *map(state.values.get, ("hostname", "report_host", "port"))
+
+
+class _Walk:
+    """Goes from each member to the servers that it names."""
+
+    def __init__(self, network: Network, topology: Topology, blueprint: Blueprint, first: NodeState) -> None:
+        self._network, self._topology, self._blueprint, self._first = network, topology, blueprint, first
+        # The members by their ids, each address at which one has answered, and the ids that members have named.
+        self.members = {blueprint.identity(first): first}
+        self.answered = {first.address: first}
+        self.named: set[str] = set()
+        self.passed_over: list[str] = []
+        self._read: dict[Address, NodeState] = {}
+
+    async def through(self, given: Sequence[Address]) -> None:
+        asked: set[str] = set()
+        while identity := next((each for each in self.members if each not in asked), None):
+            asked.add(identity)
+            for address in given:
+                await self._try(address)
+            for lead, named in await self._leads(self.members[identity]):
+                self.named.update(filter(None, [named]))
+                # A loopback address that a remote node reports would lead to this machine, not to that node.
+                is_near = lead and (is_local(self._first.address.host) or not is_local(lead.host))
+                if lead and is_near and named not in self.members:
+                    await self._try(lead)
+        self.passed_over = [
+            s.error or f"{a} is not a member of this cluster." for a, s in self._read.items() if a not in self.answered
+        ]
+
+    async def _leads(self, state: NodeState) -> list[Lead]:
+        answers, link = [], self._network.node(state.address)
+        assert link
+        for sql in self._blueprint.leads_sql(state):
+            try:
+                answers.append(await link.query(sql))
+            except DeckError:
+                answers.append(Table())
+        return self._blueprint.leads(state, answers)
+
+    async def _try(self, address: Address) -> None:
+        if address not in self._read and (link := self._network.node(address)):
+            self._read[address] = await read_state(link, address, self._topology)
+        state, blueprint = self._read[address], self._blueprint
+        if state.error:
+            return
+        known = self.members.get(blueprint.identity(state))
+        if known is None and blueprint.is_joined(state, {each.address: each for each in self.members.values()}):
+            known = self.members[blueprint.identity(state)] = state
+        if known and _fingerprint(blueprint, known) == _fingerprint(blueprint, state):
+            self.answered[address] = state
 
 
 class _Finder:

@@ -6,13 +6,13 @@ from "it cannot see them".
 
 import asyncio
 import contextlib
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from proxydeck.connect.link import Network, NodeLink
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.grants import grants_in
 from proxydeck.model.quoting import row
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, ProgramKind
@@ -21,7 +21,6 @@ from proxydeck.model.text import listing, some
 _SERVERS_OWN = ("mysql", "sys", "information_schema", "performance_schema")
 # The only other kind that the servers list is MariaDB's PACKAGE BODY.
 _KINDS = ProgramKind.__members__
-_GRANT = re.compile(r"(GRANT|REVOKE) ([A-Z_, ]+) ON (\S+) (?:TO|FROM) ")
 
 
 def _listing(kind: str, schema: str, name: str, body: str, table: str, source: str) -> str:
@@ -112,8 +111,7 @@ def _lacking(grants: Iterable[str], version: str) -> list[str]:
     """What a login with these lines of SHOW GRANTS still needs in order to see every program, as parts of a GRANT."""
     held: set[tuple[str, str]] = set()
     revoked: set[str] = set()
-    for verb, privileges, quoted in (found.groups() for found in map(_GRANT.match, grants) if found):
-        names, scope = {name.strip() for name in privileges.split(",")}, re.sub('[`"]', "", quoted)
+    for verb, names, scope in grants_in(grants):
         if verb == "GRANT":
             held |= {(name, scope) for name in names}
         elif scope.removesuffix(".*") not in _SERVERS_OWN:

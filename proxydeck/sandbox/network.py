@@ -16,12 +16,15 @@ from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
 from proxydeck.model.monitor import Facts, failures_in_a_row
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
 from proxydeck.sandbox.monitor import refused
 from proxydeck.sandbox.node import SimNode, values_of
 from proxydeck.sandbox.proxy import SimProxy, answer
 from proxydeck.sandbox.store import Answer
+from proxydeck.settings.values import ReplicationLogin, Settings
 from proxydeck.topology import TOPOLOGIES, interpret
 from proxydeck.topology.galera.node import SYNCED, GaleraFacts, GaleraNode
+from proxydeck.topology.server import TRANSACTIONS
 
 _STATEMENTS_KEPT = 20_000
 
@@ -51,7 +54,11 @@ class Sandbox:
         self.after: list[Hook] = []
         self.node_login = bool(frame.nodes)
         self.stats_user = False
-        self.sim_nodes = {node.address: SimNode(node, self.catch_up, clock) for node in _nodes(frame)}
+        self.settings: Settings | None = None
+        self.replication_login: ReplicationLogin | None = ReplicationLogin("rehearsal")
+        # A replica that was a few transactions behind when it was read would have applied them a moment later.
+        position = max((number(node.values.get(TRANSACTIONS)) for node in frame.nodes), default=0)
+        self.sim_nodes = {node.address: SimNode(node, self.catch_up, clock, position) for node in _nodes(frame)}
         self._links: dict[tuple[bool, Address], _Link] = {}
         shift = clock() - frame.at
         try:
@@ -63,6 +70,7 @@ class Sandbox:
             raise InputError(f"This frame cannot be rehearsed: its tables are not ProxySQL's ({error}).") from None
         for node in self.sim_nodes.values():
             node.peers = self.sim_nodes
+            node.replication.peers = {address: each.replication for address, each in self.sim_nodes.items()}
         for proxy in self.sim_proxies.values():
             proxy.peers = self.sim_proxies
         for recorded in interpret(frame).proxies:
@@ -121,6 +129,13 @@ class Sandbox:
             return LinkError(denial, LinkCause.LOGIN_REFUSED)
         prepares = any(statement.startswith("PREPARE ") for statement in then)
         return LinkError("A simulated node has no tables for which to prepare a statement.") if prepares else None
+
+    async def ask_as_replica(self, address: Address, sql: str) -> Table:
+        """A simulated node has only the console's own privileges to show."""
+        assert self.replication_login
+        if error := await self.try_login(address, self.replication_login.user, self.replication_login.password):
+            raise error
+        return self._ask_node(address, sql).table
 
     def fork(self) -> Network:
         """The sandbox itself. No statement waits for another here, so the same links can be used."""

@@ -13,23 +13,23 @@ from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.model.tables import catalog
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
+from proxydeck.sandbox.replication import SimReplication
 from proxydeck.sandbox.store import Answer
 from proxydeck.topology.galera.node import DONOR, STATUS, SYNCED, VARIABLES, GaleraFacts, GaleraNode
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group_replication import MEMBERS_SQL, GroupFacts
-from proxydeck.topology.server import GROUP
+from proxydeck.topology.server import GROUP, SEMI_SYNC_REPLICA, SEMI_SYNC_SOURCE
 
 _FIRST_UPTIME = 3600
 _SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
 _SETTABLE = {
-    "read_only": _SWITCH,
+    **dict.fromkeys(("read_only", "super_read_only", *SEMI_SYNC_SOURCE, *SEMI_SYNC_REPLICA), _SWITCH),
     "wsrep_desync": _SWITCH,
     "wsrep_reject_queries": {value: value for value in ("NONE", "ALL", "ALL_KILL")},
     "pxc_maint_mode": {value: value for value in ("DISABLED", "MAINTENANCE", "SHUTDOWN")},
 }
 _SHOW = re.compile(r"SHOW GLOBAL (STATUS|VARIABLES)(?: LIKE '(.*)'| WHERE Variable_name IN \((.*)\))?", re.IGNORECASE)
 _SET = re.compile(r"SET GLOBAL (\w+) ?= ?'?(\w*)'?", re.IGNORECASE)
-_REPLICA_STATUS = re.compile("SHOW (ALL SLAVES|SLAVE|REPLICA) STATUS")
 _MEMBERS = " ".join(MEMBERS_SQL.split())
 _SET_PRIMARY = re.compile(r"SELECT group_replication_set_as_primary\('([\w-]+)'\)")
 # Each table, and a pattern for the statement that reads it.
@@ -41,13 +41,21 @@ _LOCK_READS = {
 
 
 class SimNode:
-    def __init__(self, frame: NodeFrame, catch_up: Callable[[], None], clock: Callable[[], float]) -> None:
-        """`catch_up` runs before each change, so that checks already due see the node as it was."""
+    def __init__(
+        self, frame: NodeFrame, catch_up: Callable[[], None], clock: Callable[[], float], position: int = 0
+    ) -> None:
+        """`catch_up` runs before each change, so that checks already due see the node as it was.
+
+        `position` is the number of transactions that it has logged.
+        """
         self.address = frame.address
         self.host, self.port = frame.address
         self.values = dict(frame.values)
         self.sessions = SimLocks(frame.tables)
         self.programs = SimPrograms()
+        self.replication = SimReplication(self.address, lambda: self.values, position)
+        # The values that its option file gives it when it starts.
+        self.starts_with: Mapping[str, str] = {}
         # While this is set the console cannot reach the node, for this reason. The proxies may still reach it.
         self.error, self.cause = frame.error, frame.cause or LinkCause.UNREACHABLE
         self.alive = True
@@ -75,12 +83,15 @@ class SimNode:
     def kill(self) -> None:
         self._catch_up()
         self.alive, self.error = False, f"Cannot connect to {self.address}: connection refused."
+        self.replication.is_up, self.replication.holder = False, None
 
     def start(self) -> None:
         self._catch_up()
         if not self.alive:
             self._started = int(self._clock())
-        self.alive, self.error = True, None
+            self.values |= self.starts_with
+        self.alive, self.error, self.replication.is_up = True, None, True
+        self.replication.spread()
 
     def refuses(self, user: str, password: str) -> str | None:
         if self.accounts is None or self.accounts.get(user) == password:
@@ -100,10 +111,13 @@ class SimNode:
         ready = self.values.get("wsrep_reject_queries", "NONE") == "NONE"
         takes = self.alive and self.admits_clients and ready and not (writes and self.values.get("read_only") == "ON")
         self._written += writes * takes
+        if writes and takes and "log_bin" in self.values:
+            self.replication.write()
         return takes
 
     def answer(self, sql: str) -> Answer:
-        sql = " ".join(sql.rstrip("; \n").split())
+        self.replication.admit()
+        sql = self.replication.unconditional(" ".join(sql.rstrip("; \n").split()))
         if found := _SHOW.fullmatch(sql):
             return Answer(self._show(found[1].upper() == "STATUS", found[2], found[3]))
         if sql in (Galera.members.bootstrap_sql, "SET GLOBAL {}={}".format(*Galera.members.bootstrap_setting)):
@@ -116,14 +130,12 @@ class SimNode:
             return Answer(Table(("UNIX_TIMESTAMP()",), ((str(int(self._clock())),),)))
         if sql in Galera.read_without_waiting:
             return Answer()
-        if _REPLICA_STATUS.fullmatch(sql):
-            return Answer(_replica_status(self.values))
         if sql == _MEMBERS:
             return Answer(_group_members(self.values, (each.values for each in self.peers.values() if each.alive)))
         if found := _SET_PRIMARY.fullmatch(sql):
             self.set_primary(found[1])
             return Answer()
-        if answer := self.sessions.answer(sql) or self.programs.answer(sql):
+        if answer := self.replication.answer(sql) or self.sessions.answer(sql) or self.programs.answer(sql):
             return answer
         raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
 
@@ -143,7 +155,7 @@ class SimNode:
             counters[like] = str(int(self._written))
         if like == "Uptime":
             counters["uptime"] = str(int(self._clock()) - self._started)
-        values = {**self.values, **counters}
+        values = {**self.values, **counters, **self.replication.variables}
         if listed:
             names = values.keys() & re.findall(r"'(\w+)'", listed.lower())
         else:
@@ -163,7 +175,8 @@ class SimNode:
             raise StatementError(f"Variable '{name}' can't be set to the value of '{text}'", 1231)
         if name == "wsrep_desync" and value != self.values[name]:
             self._desync(value == "ON")
-        self.set(**{name: value})
+        implied = {("read_only", "OFF"): "super_read_only", ("super_read_only", "ON"): "read_only"}.get((name, value))
+        self.set(**{each: value for each in (name, implied or name) if each in self.values})
 
     def _desync(self, on: bool) -> None:
         if self.values.get("wsrep_cluster_status") == "Primary":
@@ -234,19 +247,6 @@ class SimPrograms:
         if "ENGINE <> 'InnoDB'" in sql:
             return Answer(Table(("name",), tuple((name,) for name in self.unreplicated)))
         return None
-
-
-def _replica_status(values: Mapping[str, str]) -> Table:
-    host, _, port = values.get("replica_source", "").rpartition(":")
-    row = {
-        "Slave_IO_Running": values.get("replica_io"),
-        "Slave_SQL_Running": values.get("replica_sql"),
-        "Seconds_Behind_Master": values.get("replica_lag"),
-        "Last_SQL_Errno": values.get("replica_errno"),
-        "Master_Host": host,
-        "Master_Port": port,
-    }
-    return Table(tuple(row), (tuple(row.values()),) if "replica_io" in values else ())
 
 
 def _group_members(own: Mapping[str, str], running: Iterable[Mapping[str, str]]) -> Table:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, is_local
 from proxydeck.settings.parsing import DEFAULT, Setting, Source, flag
-from proxydeck.settings.values import ADMIN_PORT, Login, Settings, SslMode, Tls
+from proxydeck.settings.values import ADMIN_PORT, Login, ReplicationLogin, Settings, SslMode, Tls
 
 STOCK = Login("admin", "admin")
 ADDRESS_KEYS = ("host", "port", "socket")
@@ -56,12 +56,13 @@ def merge(sources: Sequence[Source]) -> Source:
     values = Source()
     for source in reversed(sources):
         values.update(source)
-    for key in (*ADDRESS_KEYS, "password", "node_password"):
+    for key in (*ADDRESS_KEYS, "password", "node_password", "replication_password"):
         values.pop(key, None)
     values["proxies"] = proxies_of(sources)
     values.setdefault("user", Setting(STOCK.user, DEFAULT))
     values.update(_password(sources, "", values.value("user")))
     values.update(_password(sources, "node_", values.value("node_user")))
+    values.update(_password(sources, "replication_", values.value("replication_user")))
     for source in reversed(sources):
         if source.value("read_only"):
             values["read_only"] = source["read_only"]
@@ -147,6 +148,7 @@ def to_settings(values: Source, *, secrets: bool) -> Settings:
         proxies=values.value("proxies"),
         login=_login(values, "", "ProxySQL", secrets),
         node_login=_login(values, "node_", "node", secrets) if "node_user" in values else None,
+        replication_login=_replication_login(values, secrets),
         node_map=values.value("node_map", {}),
         keys=values.value("keys", {}),
         silence=values.value("silence", frozenset()),
@@ -160,3 +162,8 @@ def _login(values: Source, prefix: str, kind: str, secrets: bool) -> Login:
     password = values.value(f"{prefix}password", "") if secrets else ""
     tls = Tls(*(values.value(f"{prefix}ssl_{part}") for part in ("mode", "ca", "cert", "key")))
     return Login(user, password if isinstance(password, str) else password.fetch(f"{kind} user {user}"), tls)
+
+
+def _replication_login(values: Source, secrets: bool) -> ReplicationLogin | None:
+    user = values.value("replication_user")
+    return user and ReplicationLogin(user, values.value("replication_password", "") if secrets else "")

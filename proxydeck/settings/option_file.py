@@ -14,7 +14,7 @@ from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.settings.files import CURLY_QUOTES, Remarks, read_bytes, read_text
 from proxydeck.settings.merge import ADDRESS_KEYS, canonical, merge, problems
-from proxydeck.settings.parsing import LOGIN_KEYS, PARSERS, Setting, Source, checked, suggest, switch
+from proxydeck.settings.parsing import LOGIN_KEYS, PARSERS, REPLICATION_KEYS, Setting, Source, checked, suggest, switch
 from proxydeck.settings.passwords import Prompt
 from proxydeck.settings.values import NODE_PORT, SslMode
 
@@ -29,7 +29,7 @@ PROXYSQL_GROUPS = ("proxysql", "client_proxysql", "clientproxysql", "mysql_proxy
 # What the mariadb client reads. The mysql client reads the first two.
 CLIENT_GROUPS = ("client", "mysql", "client-server", "client-mariadb", "mariadb-client")
 CLIENT_KEYS = (*ADDRESS_KEYS, *LOGIN_KEYS, "connect_timeout")
-OWN_KEYS = (*CLIENT_KEYS, *(f"node_{key}" for key in LOGIN_KEYS), "members", "read_only")
+OWN_KEYS = (*CLIENT_KEYS, *(f"node_{key}" for key in LOGIN_KEYS), *REPLICATION_KEYS, "members", "read_only")
 # Older and MariaDB spellings, and the option that turns the socket off.
 OTHER_KEYS = ("pass", "ssl", "skip_ssl", "disable_ssl", "ssl_verify_server_cert", "protocol")
 # MySQL's port, those of further instances, and ProxySQL's port for applications.
@@ -118,7 +118,7 @@ def read_groups(entries: Sequence[OptionLine], groups: Sequence[str], remarks: R
     """The groups as one source. As in the mysql client, the last mention of an option wins."""
     latest: dict[str, OptionLine] = {}
     for entry in entries:
-        if entry.name in ("password", "pass", "node_password") and entry.written:
+        if entry.name in ("password", "pass", "node_password", "replication_password") and entry.written:
             remarks.check_password_file(entry.path)
         if entry.group in groups and _is_known(entry):
             latest[{"pass": "password", "skip_ssl": "ssl", "disable_ssl": "ssl"}.get(entry.name, entry.name)] = entry

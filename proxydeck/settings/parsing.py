@@ -145,12 +145,14 @@ _FOR_EACH_LOGIN: dict[str, Callable[[object], object]] = {
     "ssl_key": path,
 }
 LOGIN_KEYS = tuple(key for key in _FOR_EACH_LOGIN if key != "password_command")
+REPLICATION_KEYS = ("replication_user", "replication_password")
 PARSERS: dict[str, Callable[[object], object]] = {
     "host": hosts,
     "port": port,
     "socket": path,
     **_FOR_EACH_LOGIN,
     **{f"node_{key}": parser for key, parser in _FOR_EACH_LOGIN.items()},
+    **{f"replication_{key}": _FOR_EACH_LOGIN[key] for key in ("user", "password", "password_command")},
     "connect_timeout": seconds,
     "members": switch,
     "read_only": switch,

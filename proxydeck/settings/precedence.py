@@ -11,13 +11,13 @@ from proxydeck.model.address import Address
 from proxydeck.settings import option_file, percona
 from proxydeck.settings.files import Remarks, is_readable, read_text
 from proxydeck.settings.merge import ADDRESS_KEYS, merge, overlap, proxies_of, to_settings
-from proxydeck.settings.parsing import PARSERS, Setting, Source, checked, flag, path
+from proxydeck.settings.parsing import PARSERS, REPLICATION_KEYS, Setting, Source, checked, flag, path
 from proxydeck.settings.profiles import Profiles, read_profiles
 from proxydeck.settings.values import Settings
 from proxydeck.storage import config_folder
 
 # The settings that the environment can give, as PROXYDECK_HOST and so on.
-VARIABLES = ("host", "port", "user", "password", "node_user", "node_password")
+VARIABLES = ("host", "port", "user", "password", "node_user", "node_password", *REPLICATION_KEYS)
 # The settings of a profile that still apply when the user connects to a different proxy.
 KEPT_ANYWHERE = ("read_only", "theme", "mouse", "refresh", "keys")
 
@@ -143,7 +143,7 @@ class Resolver:
 
     def _note_other_users(self, sources: list[Source], values: Source) -> None:
         for source in sources:
-            for user, password in (("user", "password"), ("node_user", "node_password")):
+            for user, password in (("user", "password"), ("node_user", "node_password"), REPLICATION_KEYS):
                 if password in source and user in source and values.is_default(password):
                     self.remarks.notes.append(
                         f"The password at {source[password].origin} is not used: it belongs to {source.value(user)}."

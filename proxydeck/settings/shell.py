@@ -24,7 +24,9 @@ def child_environment(settings: Settings) -> dict[str, str]:
     """
     named = {name for name in os.environ if any(fnmatchcase(name, pattern) for pattern in _PASSWORD_VARIABLES)}
     logins = (login for login in (settings.login, settings.node_login) if login)
-    passwords = {*(login.password for login in logins), *(os.environ[name] for name in named)} - {""}
+    passwords = {*(login.password for login in logins), *(os.environ[name] for name in named)}
+    replication = settings.replication_login
+    passwords = {*passwords, replication.given if replication and isinstance(replication.given, str) else ""} - {""}
     copies = {name for name, value in os.environ.items() if any(p == value or f":{p}@" in value for p in passwords)}
     return {name: value for name, value in os.environ.items() if name not in named | copies}
 

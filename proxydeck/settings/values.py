@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import field
 from enum import Enum
+from functools import cached_property
 
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
+from proxydeck.settings.passwords import Command
 
 ADMIN_PORT = 6032
 NODE_PORT = 3306
@@ -35,10 +37,23 @@ class Login:
 
 
 @frozen
+class ReplicationLogin:
+    """The account with which a replica logs in to its source. Few actions need it, so a password command runs late."""
+
+    user: str = field(repr=False)
+    given: str | Command = field(default="", repr=False)
+
+    @cached_property
+    def password(self) -> str:
+        return self.given if isinstance(self.given, str) else self.given.fetch("the replication user")
+
+
+@frozen
 class Settings:
     proxies: tuple[Address, ...] = (Address("127.0.0.1", ADMIN_PORT),)
     login: Login = Login("admin")
     node_login: Login | None = None
+    replication_login: ReplicationLogin | None = None
     # Also connect to the members that the proxies list in `proxysql_servers`.
     members: bool = False
     # From a node's address in ProxySQL to the address that reaches it from here, for tunnels.

@@ -10,15 +10,18 @@ from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Kind, Server, by_rank
-from proxydeck.model.edits import Change, Guard, NodeEdit, node_edit
+from proxydeck.model.edits import Change, Guard, NodeEdit, Statement, node_edit
 from proxydeck.model.frame import NodeFrame, Record, Table
 from proxydeck.model.monitor import Check, Checks, Health, Log, Tables, Verdict
 from proxydeck.model.node import GROUP_PRIMARY, Detail, NodeState
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.quoting import text_on_node
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import HIDDEN
 from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
+from proxydeck.topology.group_blueprint import GroupBlueprint
 from proxydeck.topology.monitors import LOG_KEY, ClusterMonitor, logged_check, read_log
 from proxydeck.topology.move import FollowedMove
 from proxydeck.topology.operations import ClusterOperations
@@ -31,6 +34,7 @@ MEMBERS_SQL = """
     SELECT MEMBER_ID, MEMBER_STATE, MEMBER_ROLE, COUNT_TRANSACTIONS_REMOTE_IN_APPLIER_QUEUE
     FROM performance_schema.replication_group_members
     LEFT JOIN performance_schema.replication_group_member_stats USING (MEMBER_ID)"""
+_ON_BOOT = "group_replication_start_on_boot"
 # The states in which a member counts towards the majority.
 _REACHABLE = (ONLINE, "RECOVERING")
 
@@ -106,6 +110,10 @@ class GroupNode(server.AnyServer):
     @property
     def cluster_size(self) -> int:
         return self.count("group_size")
+
+    @property
+    def votes(self) -> int | None:
+        return 1
 
     def with_values(self, values: Mapping[str, str]) -> NodeState:
         if GROUP_PRIMARY in values:
@@ -210,7 +218,7 @@ class GroupReplication(Topology):
     shows = ("queue",)
     monitor = GroupMonitor()
     node_status = server.STATUS
-    node_variables = (*server.VARIABLES, GROUP, "group_replication_single_primary_mode", "server_uuid")
+    node_variables = (*server.VARIABLES, GROUP, "group_replication_single_primary_mode", _ON_BOOT, "server_uuid")
     further_values = _FURTHER
     name_variable = "hostname"
     cold_start_advice = (
@@ -287,8 +295,24 @@ class GroupMove(FollowedMove):
 
 class GroupOperations(ClusterOperations):
     move = GroupMove
-    verbs = (*ClusterOperations.verbs, "promote")
+    blueprint = GroupBlueprint()
+    verbs = (*ClusterOperations.verbs, "promote", "restart")
     software = "Group Replication"
+    rejoined = ONLINE
+    kept_across_restart = ("member_state",)
+
+    def rejoining(self, member: Member, before: Mapping[str, str], login: Sequence[str]) -> list[Statement]:
+        """A member that was started by hand is started in that way again. It keeps no login that was given then."""
+        state = member.state
+        is_left_out = state and state.has("member_state", "OFFLINE") and state.has(_ON_BOOT, "OFF")
+        if not (is_left_out and before.get("member_state") == ONLINE):
+            return []
+
+        def start(*words: str) -> str:
+            given = (f" {name}={text_on_node(word)}" for name, word in zip(("USER", "PASSWORD"), words, strict=False))
+            return f"START GROUP_REPLICATION{','.join(given)}"
+
+        return [Statement(member.address, start(*login), start(*[HIDDEN] * len(login)))]
 
     def promote(self, member: Member, *, even_if_drained: bool) -> Change:
         target, state = member.address, member.state

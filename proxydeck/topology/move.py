@@ -38,6 +38,8 @@ class Move:
 
     # Whether OFFLINE_SOFT counts as a drain, as weight 0 does. It does not where a monitor or a script undoes it.
     soft_is_drained: ClassVar[bool] = True
+    # Whether proxydeck itself changes the writer on the servers, in a pause that nothing in ProxySQL would end.
+    has_handovers: ClassVar[bool] = False
 
     # Staging
 
@@ -72,6 +74,10 @@ class Move:
         """The rows to load, and the nodes among them that nobody has checked."""
         own = placing.configured.items()
         return [_still_shunned(row, placing.now.get(node, ())) for node, rows in own for row in rows], ()
+
+    def between(self, parties: Collection[Address]) -> "Move":
+        """This move, while those servers exchange their roles in a handover."""
+        return self
 
     @property
     def is_placed(self) -> bool:

@@ -3,6 +3,7 @@
 The operations here are those of a plain hostgroup, whose rows stay as they are loaded. Others override what differs.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -19,6 +20,8 @@ from proxydeck.model.edits import (
     Edit,
     Guard,
     NodeEdit,
+    SiteCommand,
+    Statement,
     edited,
     hostgroup_option,
     joined,
@@ -30,6 +33,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.model.topology import Topology
+from proxydeck.topology.blueprint import Blueprint
 from proxydeck.topology.move import Move
 from proxydeck.topology.ranking import Nodes, edit_nodes
 
@@ -47,6 +51,8 @@ class Operations:
     cluster: Cluster
 
     move: ClassVar[type[Move]] = Move
+    # How `setup` builds such a cluster. None if it does not.
+    blueprint: ClassVar[Blueprint | None] = None
     # The verbs that work here, and for others the reason and the next step.
     verbs: ClassVar[Collection[str]] = ("drain", "undrain", "reweight", "add", "remove")
     refusals: ClassVar[Mapping[str, str]] = {
@@ -55,8 +61,11 @@ class Operations:
         "accept": "It clears wsrep_reject_queries, which nothing here would notice. Use `proxydeck undrain`.",
         "keep-writer": "Weights do not choose the writer here, so no returning node takes over by its weight.",
         "bootstrap": "It is for Galera's pc.bootstrap.",
-        "restart": "It can judge only Galera's quorum and state transfers. Use `drain`, `wait` and `undrain` instead.",
+        "restart": "Nothing tells which servers depend on each other here. Use `drain`, `wait` and `undrain` instead.",
     }
+    # The word for a restarted node that is fit to serve again, and the values that `rejoining` needs from before.
+    rejoined: ClassVar[str] = "Synced"
+    kept_across_restart: ClassVar[Collection[str]] = ()
 
     @property
     def definition(self) -> Definition:
@@ -77,6 +86,13 @@ class Operations:
 
     def promote(self, member: Member, *, even_if_drained: bool) -> Change:
         raise NotImplementedError
+
+    def promote_by(self, command: SiteCommand | None, member: Member, *, even_if_drained: bool) -> Change:
+        """A promotion that the site's own command makes, if there is one."""
+        if command:
+            where = f"{self.definition.name} ({self.topology.name})"
+            raise InputError(f"--command is for replication hostgroups. In {where} a promotion needs none, so drop it.")
+        return self.promote(member, even_if_drained=even_if_drained)
 
     def reject(self, member: Member, *, kill: bool, now: bool) -> Change:
         raise NotImplementedError
@@ -166,6 +182,29 @@ class Operations:
     def can_remove_alone(self, member: Member, hostgroup: int) -> bool:
         """Whether one row can go while the node's others stay. A monitor would make most rows again."""
         return True
+
+    @property
+    def cluster_id(self) -> str | None:
+        """The id that most of the nodes give their cluster. None if no node has quorum."""
+        members = self.cluster.members
+        known = Counter(m.state.uuid for m in members if m.state and m.state.uuid and not m.lacks_quorum)
+        return known.most_common(1)[0][0] if known else None
+
+    def repoints(self, source: Member, replica: Member) -> bool:
+        """Whether a drain of the source gives that replica another."""
+        return False
+
+    def why_not_spare(self, member: Member) -> Iterator[Guard]:
+        """The topology's own objections to restarting a node."""
+        yield from ()
+
+    def rejoining(self, member: Member, before: Mapping[str, str], login: Sequence[str]) -> list[Statement]:
+        """What a restarted node must be told in order to go back to its work. `login` is the replication login."""
+        return []
+
+    def why_behind(self, member: Member) -> str | None:
+        """Why a restarted node that is in sync should still get no traffic."""
+        return None
 
     def edit_rows(self, node: Address, hostgroups: Collection[int], change: RowsChange) -> list[Edit]:
         """Apply `change` to the node's memory rows in those hostgroups, on every proxy that has the cluster."""

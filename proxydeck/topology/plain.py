@@ -15,7 +15,7 @@ from proxydeck.topology import jobs, members, server
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group_replication import GroupReplication
 from proxydeck.topology.monitors import PingMonitor
-from proxydeck.topology.replication_hostgroups import Replication
+from proxydeck.topology.replication.topology import Replication
 
 _GALERA, _GROUP, _REPLICATION = Galera(), GroupReplication(), Replication()
 
@@ -43,21 +43,23 @@ class Plain(Topology):
     name = "plain hostgroup"
     monitor = PlainMonitor()
     node_status = tuple(dict.fromkeys((*_GALERA.node_status, *server.STATUS)))
-    node_variables = tuple(dict.fromkeys((*_GALERA.node_variables, *_GROUP.node_variables, *server.VARIABLES)))
+    node_variables = tuple(
+        dict.fromkeys((*_GALERA.node_variables, *_GROUP.node_variables, *_REPLICATION.node_variables))
+    )
     further_values = (*server.FURTHER, *_GROUP.further_values)
     name_variable = "hostname"
 
     def further_sql(self, values: Mapping[str, str]) -> str | None:
-        return _topology_of(values).further_sql(values)
+        return topology_by_values(values).further_sql(values)
 
     def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
-        topology = _topology_of(values)
+        topology = topology_by_values(values)
         if topology is _GALERA:
             return {name: value for name, value in values.items() if name in _GALERA.value_names}
         return topology.with_answer(values, answer)
 
     def node(self, frame: NodeFrame) -> NodeState:
-        return _topology_of(frame.values).node(frame)
+        return topology_by_values(frame.values).node(frame)
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         found = [_with_trouble(member) for member in members.read_members(proxy, definition, nodes)]
@@ -76,7 +78,7 @@ class Plain(Topology):
         return jobs.unplaced_managers(proxy, definition)
 
 
-def _topology_of(values: Mapping[str, str]) -> Topology:
+def topology_by_values(values: Mapping[str, str]) -> Topology:
     """The topology that knows how to read a server with these values."""
     if "wsrep_local_state" in values:
         return _GALERA

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from proxydeck.frozen import frozen
+from proxydeck.model.address import Address
 from proxydeck.model.monitor import Health, Verdict
-from proxydeck.model.node import Detail, NodeState
+from proxydeck.model.node import SOURCE, Detail, NodeState
 from proxydeck.model.text import number
 
 STATUS = ("threads_connected",)
@@ -37,16 +39,22 @@ COMMON_VARIABLES = (
     "wait_timeout",
 )
 VARIABLES = (*sorted((*COMMON_VARIABLES, "hostname", "report_host")), *_READ_ONLY, *_GTIDS)
-TRANSACTIONS = "gtid_transactions"
-FURTHER = (
-    TRANSACTIONS,
-    "replica_io",
-    "replica_sql",
-    "replica_lag",
-    "replica_errno",
-    "replica_source",
-    "replica_unread",
+# Each of these has a name in MariaDB and in MySQL's older plugin, and another in the newer one.
+SEMI_SYNC_SOURCE = ("rpl_semi_sync_master_enabled", "rpl_semi_sync_source_enabled")
+SEMI_SYNC_REPLICA = ("rpl_semi_sync_slave_enabled", "rpl_semi_sync_replica_enabled")
+SEMI_SYNC_COUNT = ("rpl_semi_sync_master_wait_for_slave_count", "rpl_semi_sync_source_wait_for_replica_count")
+LOGS_REPLICATED = ("log_slave_updates", "log_replica_updates")
+# What decides whether a server can be the source of others.
+AS_A_SOURCE = (
+    *("server_id", "log_bin", "gtid_mode", *LOGS_REPLICATED),
+    *(*SEMI_SYNC_SOURCE, *SEMI_SYNC_REPLICA, *SEMI_SYNC_COUNT),
 )
+TRANSACTIONS = "gtid_transactions"
+_CHANNEL = (
+    *("replica_io", "replica_sql", "replica_lag", "replica_errno"),
+    *(SOURCE, "replica_source_id", "replica_delay", "replica_filtered"),
+)
+FURTHER = (TRANSACTIONS, *_CHANNEL, "replica_unread")
 REPLICATING = "replicating"
 
 
@@ -150,12 +158,32 @@ class ServerNode(AnyServer):
     @property
     def source(self) -> str:
         """The address from which it replicates, as it has been told it."""
-        return self.values.get("replica_source", "")
+        return self.values.get(SOURCE, "")
+
+    def name_among(self, variables: Sequence[str]) -> str | None:
+        """The name by which this server knows a variable that has several."""
+        return next((name for name in variables if name in self.values), None)
+
+    def has(self, variable: str, value: str) -> bool:
+        """A source counts only while the server is replicating from it."""
+        is_at_work = variable != SOURCE or not value or self._replication == REPLICATING
+        return is_at_work and super().has(variable, value)
+
+    def with_values(self, values: Mapping[str, str]) -> NodeState:
+        if SOURCE not in values:
+            return super().with_values(values)
+        dropped = ("replica_source_id", "replica_errno") if values[SOURCE] else _CHANNEL
+        channel = {"replica_lag": "0", **self.values, **values, "replica_io": "Yes", "replica_sql": "Yes"}
+        return replace(self, frame=replace(self.frame, values={n: v for n, v in channel.items() if n not in dropped}))
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.flag("wsrep_on") or bool(self.values.get(GROUP))
 
     @property
     def stands_alone(self) -> bool:
         """Whether it is known to get nobody's changes: through no channel, cluster or shared storage."""
-        has_other_means = self.flag("wsrep_on") or self.flag("innodb_read_only") or self.values.get(GROUP)
+        has_other_means = self.is_clustered or self.flag("innodb_read_only")
         return bool(self.facts) and not (has_other_means or {"replica_io", "replica_unread"} & self.values.keys())
 
     @property
@@ -172,9 +200,26 @@ class ServerNode(AnyServer):
                 Detail("SQL thread", values.get("replica_sql", "?"), is_needed and values.get("replica_sql") != "Yes"),
                 Detail("lag", f"{values['replica_lag']} s" if "replica_lag" in values else "unknown"),
             ]
+        if self.count("replica_delay"):
+            details.append(Detail("delay", f"{values['replica_delay']} s"))
         if self.count("replica_errno"):
             details.append(Detail("last error", values["replica_errno"], True))
         return details
+
+
+def spellings(state: NodeState) -> list[str]:
+    """The addresses by which a replica may know this server. ProxySQL's comes first."""
+    hosts = (state.address.host, state.values.get("report_host"), state.values.get("hostname"))
+    return [f"{host}:{state.address.port}" for host in hosts if host]
+
+
+def source_of(state: NodeState, states: Mapping[Address, NodeState]) -> Address | None:
+    """Which of those servers is its source. Where no address matches, the id that the source has given it counts."""
+    others = [each for each in states.values() if each.address != state.address and state.source]
+    named = [each for each in others if state.source in spellings(each)]
+    known = state.values.get("replica_source_id")
+    found = named or [each for each in others if known and each.values.get("server_id") == known]
+    return found[0].address if len(found) == 1 else None
 
 
 def counted(values: Mapping[str, str]) -> dict[str, str]:

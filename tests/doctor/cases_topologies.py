@@ -1,6 +1,6 @@
 """Cases for the topologies beside Galera's monitor. cases_routing.py says how they work."""
 
-from proxydeck.topology.replication_hostgroups import LAG_CHECKS
+from proxydeck.topology.replication.topology import LAG_CHECKS
 from tests.doctor.world import case, table_of
 from tests.lab.topologies import group, plain, rearrange, replication
 

@@ -1,11 +1,12 @@
-"""Three servers that replicate without Galera: MariaDB with two replicas, or a MySQL 8 group."""
+"""Three servers that replicate without Galera: a primary with two replicas, or a MySQL 8 group."""
 
 import shutil
+import signal
 import uuid
 
 from proxydeck.model.address import Address
 from proxydeck.settings.values import Login
-from tests.lab.accounts import DBA
+from tests.lab.accounts import DBA, REPLICATION
 from tests.lab.client import Client, SqlError
 from tests.lab.galera import PORT, SCHEMA, STORAGE, mariadb_command
 from tests.lab.host import Child, Server
@@ -13,6 +14,15 @@ from tests.lab.waiting import wait_until
 
 _WHOAMI = "CREATE FUNCTION app.whoami() RETURNS VARCHAR(20) DETERMINISTIC NO SQL RETURN CONCAT('db', @@server_id)"
 _SCHEMA = [*SCHEMA[:-1], _WHOAMI]
+_REPLICATION_ACCOUNT = [
+    f"CREATE USER {REPLICATION.user} IDENTIFIED BY '{REPLICATION.password}'",
+    f"GRANT REPLICATION SLAVE ON *.* TO {REPLICATION.user}",
+]
+_MYSQL = [
+    *("--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"),
+    *("--mysql-native-password=ON", "--authentication-policy=mysql_native_password"),
+]
+_SEMI_SYNC = ["--plugin-load-add=semisync_source.so", "--plugin-load-add=semisync_replica.so"]
 
 
 class Node(Server):
@@ -37,6 +47,9 @@ class Node(Server):
         where += [f"--bind-address={self.host}", f"--port={self.port}", "--skip-name-resolve"]
         identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=0"]
         self._child = Child([*server, *where, *identity, *STORAGE, *options], self.log)
+
+    def stop(self):
+        self._child.end(signal.SIGTERM)
 
     def wait(self):
         wait_until(lambda: not self.running or self._answers(), 120, f"{self.name} to start (see {self.log})")
@@ -76,37 +89,110 @@ class _Servers:
             shutil.rmtree(node.data, ignore_errors=True)
             shutil.copytree(template, node.data, ignore=shutil.ignore_patterns("auto.cnf"))
 
+    def restart(self, node, *options):
+        """Shut a node down in good order, if it runs, and start it again."""
+        node.stop()
+        self.launch(node, *options)
+        node.wait()
+
     def close(self):
         for node in self.nodes:
             node.kill()
 
 
 class Replicas(_Servers):
-    """db1 is the primary. db2 and db3 replicate from it, and are read-only."""
+    """db1 is the primary, and db2 and db3 replicate from it. They are MariaDB, or MySQL if its binary is given.
 
-    def __init__(self, site):
+    Every server starts read-only, unless `starts_read_only` is turned off.
+    """
+
+    def __init__(self, site, mysqld=None):
         super().__init__(site, "replicas")
+        self.is_mysql = mysqld is not None
+        self.starts_read_only = True
+        self._server = [mysqld, "--no-defaults"] if mysqld else mariadb_command("mariadbd")
+        self._first_state = None
+
+    def launch(self, node, *options):
+        own = [*_MYSQL, *_SEMI_SYNC] if self.is_mysql else ["--binlog-format=ROW", "--gtid-strict-mode"]
+        own += ["--read-only"] * self.starts_read_only
+        node.launch(self._server, f"--report-host={node.name}", "--log-slave-updates", *own, *options)
+
+    def channel(self, node):
+        """Its row of SHOW REPLICA STATUS in MySQL's words, or None."""
+        with Client(node.address, DBA) as client:
+            rows = client.sql("SHOW REPLICA STATUS")
+        names = [name.replace("Slave", "Replica").replace("Master", "Source") for name in client.columns]
+        return dict(zip(names, rows[0], strict=True)) if rows else None
+
+    def writable(self):
+        return [node for node in self.nodes if node.running and node.sql("SELECT @@read_only") == [("0",)]]
+
+    def tree(self):
+        """For each node's name, that of the node from which it is replicating, or None."""
+        names = {node.host: node.name for node in self.nodes}
+        channels = {node.name: self.channel(node) for node in self.nodes}
+        return {
+            name: names[row["Source_Host"]]
+            if row and row["Replica_IO_Running"] == row["Replica_SQL_Running"] == "Yes"
+            else None
+            for name, row in channels.items()
+        }
+
+    def change_source(self, node, settings):
+        """`settings` are in MySQL's words."""
+        sql = f"CHANGE REPLICATION SOURCE TO {settings}"
+        old_words = sql.replace("REPLICATION SOURCE", "MASTER").replace("SOURCE_", "MASTER_")
+        node.sql("STOP REPLICA", sql if self.is_mysql else old_words, "START REPLICA")
+
+    def follow(self, node, source):
+        gtids = "SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1" if self.is_mysql else "SOURCE_USE_GTID=slave_pos"
+        login = f"SOURCE_USER='{REPLICATION.user}', SOURCE_PASSWORD='{REPLICATION.password}'"
+        self.change_source(node, f"SOURCE_HOST='{source.host}', SOURCE_PORT={PORT}, {gtids}, {login}")
+
+    def catch_up(self):
+        [primary] = self.writable()
+        [(position,)] = primary.sql(f"SELECT @@global.{'gtid_executed' if self.is_mysql else 'gtid_binlog_pos'}")
+        wait = f"SELECT {'WAIT_FOR_EXECUTED_GTID_SET' if self.is_mysql else 'MASTER_GTID_WAIT'}('{position}', 30)"
+        assert all(node.sql(wait) == [("0",)] for node in self.nodes if node is not primary)
+
+    def ledgers(self):
+        """The ids of the writes that each node has, once all have caught up."""
+        self.catch_up()
+        return [{int(key) for (key,) in node.sql("SELECT id FROM app.ledger")} for node in self.nodes]
 
     def reset(self):
-        if not all(node.running for node in self.nodes):
+        """Servers that a test has changed in any way are replaced."""
+        if not all(node.running for node in self.nodes) or self._state() != self._first_state:
             self._start()
-        for node in self.nodes:
-            node.sql(f"SET GLOBAL read_only = {int(node.number > 1)}", *["START SLAVE"] * (node.number > 1))
-        [(position,)] = self[0].sql("SELECT @@gtid_binlog_pos")
-        assert all(node.sql(f"SELECT MASTER_GTID_WAIT('{position}', 30)") == [("0",)] for node in self[1:])
+            self._first_state = self._state()
+        self.catch_up()
+
+    def _state(self):
+        names = "read_only$|semi_sync.*enabled|event_scheduler|log_slave_updates"
+        variables = [node.sql(f"SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '{names}'") for node in self.nodes]
+        accounts = [node.sql("SELECT * FROM information_schema.USER_PRIVILEGES") for node in self.nodes]
+        settings = ("SQL_Delay", "Source_SSL_Allowed", "Connect_Retry", "Replicate_Wild_Ignore_Table")
+        channels = [row and [row[name] for name in settings] for row in map(self.channel, self.nodes)]
+        return variables, accounts, channels, self.tree()
 
     def _start(self):
-        self._install(
-            mariadb_command("mariadb-install-db"), "--skip-test-db", "--auth-root-authentication-method=normal"
-        )
+        if self.is_mysql:
+            self._install(self._server, "--initialize-insecure")
+        else:
+            normal_root = "--auth-root-authentication-method=normal"
+            self._install(mariadb_command("mariadb-install-db"), "--skip-test-db", normal_root)
+        self.starts_read_only = True
         for node in self.nodes:
-            node.launch(mariadb_command("mariadbd"), f"--report-host={node.name}", "--binlog-format=ROW")
+            self.launch(node)
         for node in self.nodes:
             node.wait()
-        self[0].sql(*_SCHEMA, "GRANT REPLICA MONITOR ON *.* TO monitor")
-        source = f"MASTER_HOST='{self[0].host}', MASTER_PORT={PORT}, MASTER_USE_GTID=slave_pos"
+        lag = [] if self.is_mysql else ["GRANT REPLICA MONITOR ON *.* TO monitor"]
+        self[0].sql("SET GLOBAL read_only = 0", *_SCHEMA, *lag, *_REPLICATION_ACCOUNT)
         for node in self[1:]:
-            node.sql(f"CHANGE MASTER TO {source}, MASTER_USER='{DBA.user}', MASTER_PASSWORD='{DBA.password}'")
+            self.follow(node, self[0])
+            node.sql(*["SET GLOBAL super_read_only = 1"] * self.is_mysql)
+        self.catch_up()
 
 
 class Group(_Servers):
@@ -115,6 +201,22 @@ class Group(_Servers):
     def __init__(self, site, binary):
         super().__init__(site, "group")
         self._server = [binary, "--no-defaults"]
+        self._name = uuid.uuid4()
+
+    def launch(self, node, *options):
+        # With the MySQL stack the group talks over the client port, which is bound to loopback. XCom's own port
+        # would listen on every interface.
+        group = {
+            "group-name": self._name,
+            "communication-stack": "MYSQL",
+            "local-address": node.address,
+            "group-seeds": ",".join(map(str, self.nodes)),
+            "start-on-boot": "OFF",
+            "member-expel-timeout": 0,
+        }
+        own = (f"--group-replication-{option}={value}" for option, value in group.items())
+        plugin = "--plugin-load-add=group_replication.so"
+        node.launch(self._server, *_MYSQL, f"--report-host={node.host}", plugin, *own, *options)
 
     def _address(self, number):
         """A member must have the address of a network interface, so the members differ by their ports."""
@@ -143,25 +245,8 @@ class Group(_Servers):
 
     def _start(self):
         self._install(self._server, "--initialize-insecure")
-        name = uuid.uuid4()
         for node in self.nodes:
-            # With the MySQL stack the group talks over the client port, which is bound to loopback. XCom's own port
-            # would listen on every interface.
-            group = {
-                "group-name": name,
-                "communication-stack": "MYSQL",
-                "local-address": node.address,
-                "group-seeds": ",".join(map(str, self.nodes)),
-                "start-on-boot": "OFF",
-                "member-expel-timeout": 0,
-            }
-            node.launch(
-                self._server,
-                *("--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON", f"--report-host={node.host}"),
-                *("--plugin-load-add=group_replication.so", "--mysql-native-password=ON"),
-                "--authentication-policy=mysql_native_password",
-                *(f"--group-replication-{option}={value}" for option, value in group.items()),
-            )
+            self.launch(node)
         for node in self.nodes:
             node.wait()
             node.sql("SET sql_log_bin = 0", *_SCHEMA, "GRANT SELECT ON performance_schema.* TO monitor")

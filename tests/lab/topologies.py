@@ -2,10 +2,12 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from proxydeck.settings.values import ReplicationLogin
 from tests.lab import config
-from tests.lab.accounts import ADMIN
+from tests.lab.accounts import ADMIN, REPLICATION
 from tests.lab.config import BACKUP, OFFLINE, READER, WRITER
 from tests.lab.lab import Lab
 from tests.lab.proxy import QUICK_INSERT_IDS, announced_version
@@ -62,6 +64,15 @@ def checker_script():
 class TopologyLab(Lab):
     """A real proxy in front of any three nodes. `arrange` takes the place of `configure`."""
 
+    @property
+    def settings(self):
+        return replace(super().settings, replication_login=ReplicationLogin(REPLICATION.user, REPLICATION.password))
+
+    @property
+    def env(self):
+        login = {"PROXYDECK_REPLICATION_USER": REPLICATION.user, "PROXYDECK_REPLICATION_PASSWORD": REPLICATION.password}
+        return {**super().env, **login}
+
     def arrange(self, statements, interval_ms=500, variables=None, proxies=1):
         self.release()
         self.galera.reset()
@@ -100,6 +111,10 @@ def as_replicas(sim):
     first, *others = sim.nodes
     channel = {"replica_io": "Yes", "replica_sql": "Yes", "replica_lag": "0", "replica_source": str(first)}
     _without_galera(sim)
+    sim.replication_login = ReplicationLogin(REPLICATION.user, REPLICATION.password)
+    for number, node in enumerate(sim.nodes, start=1):
+        node.set(server_id=number, log_bin="ON", log_slave_updates="ON")
+        node.accounts[REPLICATION.user] = REPLICATION.password
     for node in others:
         node.set(read_only="ON", **channel)
 

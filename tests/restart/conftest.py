@@ -6,7 +6,8 @@ import inspect
 import pytest
 
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.restart import command, watching
+from proxydeck.actions.switch import command
+from proxydeck.actions.verbs.restart import watching
 from proxydeck.actions.verbs.restart.preview import RestartRequest
 from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.actions.verbs.restart.rolling import RollingRestart

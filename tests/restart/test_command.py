@@ -6,7 +6,7 @@ import os
 import pytest
 
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.verbs.restart import command
+from proxydeck.actions.switch import command
 from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.model.address import Address
 from tests.lab import async_wait_until, run

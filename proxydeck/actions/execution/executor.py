@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.execution import conclusion, lasting, repair
+from proxydeck.actions.execution import conclusion, lasting, repair, watchdog
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.repair import Repair
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
+from proxydeck.actions.halt import Bug, CutOff, Failure, Halt, Overtaken, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim, Entry, Status
@@ -65,7 +65,8 @@ class Proposal:
 class Executor:
     """Plans an action and applies it. It needs its own connections, so that polling cannot delay a switch.
 
-    `journal` is None for a rehearsal, which is not recorded.
+    `journal` is None for a rehearsal, which is not recorded. `standing_by` starts what would end the pause of a
+    handover if this process died.
     """
 
     def __init__(
@@ -75,7 +76,9 @@ class Executor:
         *,
         read_only: bool = False,
         clock: Callable[[], float] = time.time,
+        standing_by: watchdog.StandBy | None = watchdog.second_process,
     ) -> None:
+        self._standing_by = standing_by
         self._observer = Observer(RetryingNetwork(network), clock)
         self._journal = journal
         self._read_only = read_only
@@ -120,13 +123,20 @@ class Executor:
         run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())
         execution = Execution(proposal, entry, run)
         with self._journal.running(entry) if self._journal else contextlib.nullcontext():
-            outcome = await execution.carry_out()
-            self._record(proposal, entry, outcome, run)
+            async with contextlib.AsyncExitStack() as stack:
+                halt = await halt_of(self._stand_by(stack, entry, options)) if plan.handover else None
+                outcome = await execution.carry_out(halt)
+                self._record(proposal, entry, outcome, run)
         await execution.sign_off(outcome)
         if self._journal:
             await execution.share(outcome)
             self._journal.prune()
         return _unless_incomplete(outcome, plan)
+
+    async def _stand_by(self, stack: contextlib.AsyncExitStack, entry: Entry, options: Options) -> None:
+        if self._standing_by and self._journal:
+            orders = watchdog.Orders(self._observer.network.settings, self._journal.folder, entry.id, options)
+            await stack.enter_async_context(self._standing_by(orders))
 
     async def at_rest(self) -> None:
         """Wait until no action has staged rows in memory or is in a pause."""
@@ -166,10 +176,10 @@ class Execution:
         run.follow(self._recorded)
         self._steps_done = 0
 
-    async def carry_out(self) -> Outcome:
-        """Run the action and return its outcome. This never raises: even a bug in proxydeck becomes an outcome."""
+    async def carry_out(self, halt: Halt | None) -> Outcome:
+        """Run the action, unless `halt` has stopped it already. This never raises: even a bug becomes an outcome."""
         run = self._run
-        halt = await halt_of(self._begin()) or await self._run_steps()
+        halt = halt or await halt_of(self._begin()) or await self._run_steps()
         for _ in range(_RESUMPTIONS + 1):
             try:
                 outcome = await self._conclude(halt)
@@ -326,7 +336,7 @@ class Execution:
     async def _take(self, steps: Sequence[tuple[int, Step]]) -> None:
         run = self._run
         for number, step in steps:
-            if not step.restores:
+            if not step.is_due_in_any_case:
                 await run.sleep(0)
             run.say(f"[{number}/{len(self._plan.steps)}] {step.title}")
             await carry_out(step, run)
@@ -340,7 +350,7 @@ class Execution:
         run = self._run
         failed = [halt.node] if isinstance(halt, WriterFailed) else []
         # If so, a step has not been able to clean up after itself.
-        is_disorderly = bool(failed) or run.disturbed or isinstance(halt, CutOff | Failure)
+        is_disorderly = bool(failed) or run.disturbed or isinstance(halt, CutOff | Failure | Overtaken)
         if halt.status is Status.UNFINISHED:
             return halt
         if not is_disorderly and run.committed:

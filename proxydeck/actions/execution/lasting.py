@@ -70,7 +70,7 @@ async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool, is_compl
 
 
 def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is_complete: bool) -> OnDisk:
-    on_nodes = list(forgotten_by_nodes(entry.node_edits))
+    on_nodes = [] if entry.handover(run.snapshot) else list(forgotten_by_nodes(entry.node_edits))
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)

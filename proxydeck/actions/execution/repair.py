@@ -6,11 +6,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.halt import Bug, CutOff, Halt
+from proxydeck.actions.halt import Bug, CutOff, Halt, Stuck
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets
+from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets, took_effect
 from proxydeck.actions.planning.steps import Reload
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import ClaimedProxy, ClaimLost, Restarted
@@ -42,25 +42,28 @@ class Repair:
         # The rows that cannot be as the action wants them, because somebody has changed them again.
         self.conflicts: list[str] = []
         self._has_reloaded = False
+        self._attempts = 0
+        # A handover goes the way that its servers have gone, unless another way was asked for.
+        self._follows_servers = not (failed or is_recovery)
 
     async def carry_out(self) -> None:
         """Repair the proxies, and wait up to --timeout for those that have dropped out.
 
         An interruption ends only that wait.
         """
-        run, attempts, announced = self._run, 0, False
+        run, announced = self._run, False
         deadline = time.monotonic() + run.options.timeout
         with run.repairing(urgent=bool(self._failed)) as stop:
             while True:
                 if await rejoin(run, self._entry):
                     self.problem = "A proxy has only just answered again."
-                if self.problem and run.proxies and attempts < _ATTEMPTS:
+                if self.problem and run.proxies and self._attempts < _ATTEMPTS:
                     began = await self._attempt()
-                    attempts += began
+                    self._attempts += began
                     if began and not run.disturbed:
                         continue
                 awaited = run.may_return
-                hopeful = awaited or (self.problem and run.proxies and attempts < _ATTEMPTS)
+                hopeful = awaited or (self.problem and run.proxies and self._attempts < _ATTEMPTS)
                 if not hopeful or stop.is_set() or time.monotonic() >= deadline:
                     return
                 if awaited and not announced:
@@ -91,6 +94,11 @@ class Repair:
                 run.say(f"[{'completing' if self.complete else 'going back'}] {step.title}")
                 await carry_out(step, run)
                 self._has_reloaded |= isinstance(step, Reload) and self._may_pull_staged_rows
+        except Stuck as stuck:
+            self.problem = str(stuck)
+            # A proxy that returns may still be paused.
+            self._attempts = self._attempts if run.may_return else _ATTEMPTS
+            return False
         except Halt as halt:
             self.problem = str(halt)
         except Exception as error:
@@ -116,6 +124,11 @@ class Repair:
         if self._may_turn and lost_secrets(entry, snapshot):
             self.complete, self._may_turn = True, False
             run.commit()
+        if self._follows_servers and entry.handover(snapshot):
+            # The proxies that have dropped out may have been released.
+            self.complete = took_effect(entry, snapshot)
+            if self.complete:
+                run.commit()
         shares = (RecoveredRows(entry, proxy, self.complete) for proxy in snapshot.answering)
         self.conflicts = sorted({edit.difference().subject for share in shares for edit in share.conflicts})
         reloads = self._may_pull_staged_rows and not self._has_reloaded

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial, singledispatch
 
 from proxydeck.actions.execution import lasting
-from proxydeck.actions.halt import Halt
+from proxydeck.actions.halt import Halt, Stuck
+from proxydeck.actions.planning.handover_recovery import StayUnfinished
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.recovery import EndPause, KeepEdits, RestoreRows
@@ -19,6 +20,8 @@ from proxydeck.actions.switch import (
     freeing,
     idle_connections,
     node_variables,
+    primary_change,
+    repointing,
     scripts,
     set_aside,
     verify,
@@ -52,6 +55,8 @@ carry_out.register(idle_connections.close_idle)
 carry_out.register(freeing.restore_rest)
 carry_out.register(scripts.await_script)
 carry_out.register(node_variables.set_on_node)
+carry_out.register(primary_change.take_over)
+carry_out.register(repointing.repoint)
 
 
 @carry_out.register
@@ -145,12 +150,22 @@ async def keep_edits(step: KeepEdits, run: Run) -> None:
 
 
 @carry_out.register
+async def stay_unfinished(step: StayUnfinished, run: Run) -> None:
+    run.commit()
+    raise Stuck(step.why)
+
+
+@carry_out.register
 async def end_pause(step: EndPause, run: Run) -> None:
+    verdicts = (
+        step.handover.verdicts((await run.observer.read_nodes(step.handover.nodes)).nodes) if step.handover else {}
+    )
+
     async def end(address: Address, proxy: ClaimedProxy) -> None:
         if address in step.paused:
             found = as_layout(run.planned(address).servers(Layer.MEMORY))
             memory = StagedMemory(run, proxy, found)
-            await reopen(run, proxy, memory, step.paused[address])
+            await reopen(run, proxy, memory, step.paused[address], verdicts)
             await memory.restore(found)
 
     with run.staging():

@@ -3,14 +3,12 @@
 It has the configuration and the nodes' variables. The monitor's checks and the clients' counters stay as they are now.
 """
 
-from dataclasses import replace
-
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.session_plan import FreeSessions
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps import Copy, Reload
-from proxydeck.model.edits import edited
-from proxydeck.model.frame import NodeFrame, Row, Table
+from proxydeck.model.edits import edited, with_node_edits
+from proxydeck.model.frame import Row, Table
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -29,13 +27,7 @@ def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     proxies = list(snapshot.answering)
     for step in (part for each in plan.steps for part in each.parts):
         proxies = [_after(step, proxy) for proxy in proxies]
-
-    def with_edits(node: NodeFrame) -> NodeFrame:
-        values = {edit.variable: edit.after for edit in plan.node_edits if edit.node == node.address}
-        return replace(node, values={**node.values, **values})
-
-    after = snapshot.with_proxies(proxies)
-    return replace(after, frame=replace(after.frame, nodes=tuple(map(with_edits, after.frame.nodes))))
+    return with_node_edits(snapshot.with_proxies(proxies), plan.node_edits)
 
 
 def with_temporary_rules(proxy: Proxy, plan: Plan) -> Proxy:

@@ -23,7 +23,7 @@ from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle, RestoreDelays, RestoreRest, SessionPlan, SwitchRows
 from proxydeck.actions.planning.staging import as_layout
-from proxydeck.actions.planning.steps import Copy, Reload, SetOnNode, Verify
+from proxydeck.actions.planning.steps import Copy, Reload, Repoint, SetOnNode, Verify
 from proxydeck.clients.program_state import locking_through_programs
 from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
@@ -36,6 +36,7 @@ from proxydeck.model.text import listing, printable
 from proxydeck.rules import split_rows
 from proxydeck.topology.move import Move, RowKey
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
+from proxydeck.topology.replication.handover import Handover
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -105,7 +106,9 @@ class Draft:
         """Add the steps that make the edits and load them, with a pause where clients must first leave a row."""
         for module in self._order:
             if module is catalog.SERVERS and (module in self._loaded or self.change.node_edits):
-                self._servers(loads=module in self._loaded or self.forecast.changes_runtime)
+                self._servers(
+                    loads=module in self._loaded or self.forecast.changes_runtime or bool(self.forecast.handover)
+                )
             elif module in self._loaded:
                 self._load(module)
         for wanted in self.wanted.values():
@@ -179,6 +182,7 @@ class Draft:
             predicted_writers=self.forecast.writers_now,
             rows=tuple(self._rows),
             node_edits=tuple(change.node_edits),
+            handover=self.forecast.handover,
             reverse=tuple(edit.reversed() for edit in change.edits),
             temporary=self._temporary,
             lasts=not change.modules_to_load,
@@ -280,13 +284,13 @@ class Draft:
             self.steps += [self._await_idle(edit.node, self._own_hostgroups), SetOnNode(edit)]
 
     def _verified_servers(self, node_edits: tuple[NodeEdit, ...], *, loads: bool) -> None:
-        change = self.change
+        change, handover = self.change, self.forecast.handover
         if loads:
             others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
             afterwards = tuple(e for e in change.unloaded if e.module is catalog.SERVERS and e.table != SERVERS_TABLE)
             locking = locking_through_programs(self.snapshot)
             reload = Reload(self.stagings, others, node_edits, afterwards, locking_users=locking)
-            self.steps.append(reload)
+            self.steps += self._handing_over(reload, handover) if handover else [reload]
             shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
             self._rows += (replace(edit, after=edit.before) for edit in shipped)
             self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
@@ -297,8 +301,20 @@ class Draft:
         else:
             self.steps += map(SetOnNode, node_edits)
         waiting = frozenset(e.about for e in change.unloaded)
-        self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads, unloaded=waiting))
+        expected = () if change.command else node_edits
+        self.steps.append(Verify(self.stagings, change.cluster, expected, loaded=loads, unloaded=waiting))
         self.guards += self.forecast.objections()
+
+    def _handing_over(self, reload: Reload, handover: Handover) -> list[Step]:
+        if handover.former:
+            own = (move.definition for move in reload.moves if move.has_handovers)
+            self._warn_of_other_hostgroups(handover.former, [group for each in own for group in each.hostgroups])
+        if self.change.command:
+            self.notes.append(effects.of_a_command(self.context))
+        return [
+            replace(reload, node_edits=(), handover=handover, command=self.change.command),
+            Repoint(handover, tuple(handover.after_release(self.snapshot.nodes))),
+        ]
 
     def _guard_pause(self, reload: Reload) -> None:
         if reload.postponed:

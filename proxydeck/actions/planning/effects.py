@@ -24,6 +24,20 @@ def pause_limit(snapshot: Snapshot, options: Options) -> float:
     return min(options.timeout, _LONGEST, *limits)
 
 
+def command_limit(snapshot: Snapshot, options: Options) -> float:
+    """The seconds for which clients wait for the site's own command. They would fail if that were much longer."""
+    limits = (min(0.8 * proxy.client_timeout, _unsynced_for(proxy)) for proxy in snapshot.answering)
+    return min(options.timeout, *limits)
+
+
+def of_a_command(context: Context) -> str:
+    return (
+        "The command changes the servers, and proxydeck only reads them. Clients wait for it, too, for up to "
+        f"{command_limit(context.snapshot, context.options):g} s. Then they go to the one server that is writable, "
+        "and transactions MAY FAIL if the command is still at work."
+    )
+
+
 def _unsynced_for(proxy: Proxy) -> float:
     """How many seconds a pause can last before a member of a ProxySQL Cluster would copy it.
 

@@ -8,14 +8,13 @@ from proxydeck.actions.planning.load_order import with_new_routing
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition
-from proxydeck.model.edits import SERVERS_TABLE, Change, Guard, NodeEdit, edited
+from proxydeck.model.edits import SERVERS_TABLE, Change, Guard, edited, with_node_edits
 from proxydeck.model.monitor import Health, Verdict
-from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
-from proxydeck.topology import move_of
+from proxydeck.topology import handover_of, move_of
 from proxydeck.topology.move import Move
 
 
@@ -27,12 +26,9 @@ class Forecast:
         self._failed = change.failed
         self.snapshot = snapshot
         self._cluster = change.cluster
-        self._nodes = dict(snapshot.nodes)
-        self._changed_nodes: set[Address] = set()
-        for edit in change.node_edits:
-            for node in _affected(snapshot, edit):
-                self._nodes[node] = self._nodes[node].with_values({edit.variable: edit.after})
-                self._changed_nodes.add(node)
+        self._nodes = with_node_edits(snapshot, change.node_edits).nodes if change.node_edits else snapshot.nodes
+        self._changed_nodes = {node for edit in change.node_edits for node in edit.affected(snapshot)}
+        self.handover = handover_of(snapshot, change.node_edits, by_command=change.command is not None)
         # Each proxy with the edits in its memory.
         self.wanted = {proxy.address: edited(proxy, change.edits) for proxy in snapshot.answering}
         # The proxies whose users and rules are loaded before their servers, as they are between the two.
@@ -41,7 +37,8 @@ class Forecast:
         proxies = [(proxy, self.wanted[proxy.address]) for proxy in snapshot.answering]
         touched = {group for pair in proxies for group in touched_clusters(*pair, self._changed_nodes)}
         self._health = {proxy.address: self._verdicts(proxy, touched) for proxy in snapshot.answering}
-        self.stagings = tuple(stage(proxy, wanted, self._health[proxy.address], touched) for proxy, wanted in proxies)
+        parties = self.handover.parties if self.handover else ()
+        self.stagings = tuple(stage(p, wanted, self._health[p.address], touched, parties) for p, wanted in proxies)
         self._edited = {number(edit.key["hostgroup_id"]) for edit in change.edits if edit.table == SERVERS_TABLE}
 
     def concerns(self, definition: Definition) -> bool:
@@ -137,9 +134,3 @@ class Forecast:
                     verdicts[member.address] = Verdict(Health.OFFLINE, "does not answer")
             health[definition.writer] = verdicts
         return health
-
-
-def _affected(snapshot: Snapshot, edit: NodeEdit) -> list[Address]:
-    if edit.variable != GROUP_PRIMARY:
-        return [edit.node]
-    return [node for node, state in snapshot.nodes.items() if state.uuid == snapshot.nodes[edit.node].uuid]

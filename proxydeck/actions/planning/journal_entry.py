@@ -15,6 +15,8 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import StrEnum
 from proxydeck.model.weight_tags import weight_before_drain
+from proxydeck.topology import handover_of
+from proxydeck.topology.replication.handover import Handover
 
 # An action's last move may be seen this many seconds after the action has ended.
 _LATE_SECONDS = 2
@@ -82,6 +84,8 @@ class Entry:
     seal_key: str = ""
     # What began the action, unless a person did: BY_GUARD, or the id of a rolling restart.
     origin: str = ""
+    # Whether the site's own command was to change the nodes. `node_edits` are then what was expected of it.
+    by_command: bool = False
     # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
     # `kept` has the edits that it has seen others make. `kept_on` are the proxies that store this entry.
     # `followed_on` are those that have stored it since the action began.
@@ -103,6 +107,9 @@ class Entry:
     def only_saved(self) -> bool:
         """Whether all it did was to put on disk what was in force already, as the repeat of a trial does."""
         return bool(self.lasting) and not (self.reverse or self.node_edits or self.closes)
+
+    def handover(self, snapshot: Snapshot) -> Handover | None:
+        return handover_of(snapshot, self.node_edits, by_command=self.by_command)
 
     def as_trial(self) -> "Entry":
         return replace(self, lasting=(), disk_only=())

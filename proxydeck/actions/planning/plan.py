@@ -12,6 +12,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement
 from proxydeck.model.sessions import DEFAULT_TIMEOUT, Session
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.topology.replication.handover import Handover
 
 # Every guard, with what it stops. Those in FINAL cannot be overridden.
 GUARDS = {
@@ -24,12 +25,23 @@ GUARDS = {
     "last-server": "leaving a plain hostgroup that is in use without a usable server",
     "other-hostgroups": "making a node refuse queries that a hostgroup outside the cluster still sends it",
     "empty-hostgroup": "loading users or rules that point at a hostgroup with no usable server",
-    "target-unhealthy": "a new writer that is not Synced and Primary, or does not answer",
+    "target-unhealthy": "a new writer that is not Synced and Primary, is not replicating, or does not answer",
     "target-read-only": "a new writer that is read-only",
     "target-drained": "a new writer of weight 0",
-    "target-behind": "a new writer with a long receive queue, when there is no node login and so no way to wait for it",
+    "target-behind": "a new writer that is too far behind to be waited for, or that cannot be asked how far",
     "target-full": "a new writer that can take no connection",
     "target-foreign": "a new writer with another cluster UUID",
+    "target-incomplete": "a new primary that is a delayed or a filtered replica",
+    "target-binlog": "a new primary whose binary log lacks what the others need",
+    "errant-transactions": "a change of primary while a replica has transactions that the primary lacks",
+    "other-source": "a change of primary while a server replicates from elsewhere",
+    "several-sources": "repointing a server that has several replication channels",
+    "no-gtids": "repointing a server that does not replicate by GTIDs",
+    "privilege": "a change of primary that the node login may not make, or not check",
+    "unstopped-writers": "a change of primary while something can write on the old one in spite of read_only",
+    "no-replication-login": "a change of primary without a login with which the old one can replicate",
+    "replication-login": "a replication login that the new primary refuses, or that may not replicate",
+    "semi-sync": "leaving a semi-synchronous primary without its plugin, or with too few replicas",
     "rediscovered": "removing a member of a group that ProxySQL would add again by itself",
     "stale-checks": "acting while ProxySQL is not checking the nodes",
     "unloaded-edits": "loading somebody else's unloaded edits with this LOAD",
@@ -63,16 +75,17 @@ GUARDS = {
     "system-thread": "ending a replication thread, or another of the server's own",
     "has-quorum": "a bootstrap while any node is in a Primary component",
     "node-behind": "a bootstrap of a node that lacks transactions which another has",
-    "unseen-nodes": "a bootstrap while some nodes cannot be asked for their state",
+    "unseen-nodes": "a bootstrap, or ending a change of primary, while some nodes cannot be asked for their state",
     "wrong-hostgroup": "a rule or a user that sends writes past the writer, or statements to another cluster",
     "quorum": "restarting a node without which the others have no majority",
-    "node-out": "restarting a node while one is drained or out of service",
+    "node-out": "restarting a node, or changing the primary, while one is out of service",
     "backup-running": "restarting a node during a backup or a state transfer",
     "feeds-replica": "restarting a node from which a server that is in use replicates",
     "command-running": "running the restart command while an earlier run of it may still be going on",
 }
 FINAL = frozenset(
     {"read-only", "claimed", "state-changed", "expect-writer", "system-thread", "has-quorum", "node-behind"}
+    | {"several-sources", "no-gtids", "no-replication-login"}
 )
 
 
@@ -148,6 +161,11 @@ class Step(ABC):
         """Whether it is still to be done once a repair has made all of the plan's changes."""
         return self.restores
 
+    @property
+    def is_due_in_any_case(self) -> bool:
+        """Whether it is carried out even after an interruption."""
+        return self.restores
+
     def after_repair(self) -> "Step | None":
         """What is left of this step once a repair has brought the proxies to the action's result."""
         return self if self.resumes else None
@@ -220,6 +238,8 @@ class Plan:
     rows: tuple[Edit, ...] = ()
     node_edits: tuple[NodeEdit, ...] = ()
     reverse: tuple[Edit, ...] = ()
+    # The change of an asynchronous primary that `node_edits` amount to, or that a recovery ends.
+    handover: Handover | None = None
     # Settings that a step may change for as long as the action runs, and those that an earlier action left in force.
     temporary: tuple[Edit, ...] = ()
     leftovers: tuple[Edit, ...] = ()

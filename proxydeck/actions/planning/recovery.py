@@ -9,13 +9,15 @@ from dataclasses import replace
 from proxydeck.actions.planning import staging
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.handover_recovery import HandoverRecovery, StayUnfinished
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Context, Plan, Recovery, Step
+from proxydeck.actions.planning.plan import Context, Options, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
 from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
 from proxydeck.actions.planning.staging import Layout, as_layout, deletion, replacement
+from proxydeck.actions.planning.steps import Repoint
 from proxydeck.frozen import frozen
-from proxydeck.model import drift
+from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import (
@@ -39,7 +41,9 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, some
 from proxydeck.rules import temporary_settings
+from proxydeck.topology import move_of
 from proxydeck.topology.move import RowKey
+from proxydeck.topology.replication.handover import Handover
 
 _CHOICES = (
     "--keep leaves the later changes as they are, and takes only the staged rows out.",
@@ -69,6 +73,12 @@ class EndPause(Step):
 
     title = "End the pause"
     paused: Mapping[Address, dict[RowKey, str | None]]
+    # The servers of a handover are placed by what they say of themselves at that moment.
+    handover: Handover | None = None
+
+    @property
+    def is_due_in_any_case(self) -> bool:
+        return self.handover is not None
 
 
 @frozen
@@ -102,28 +112,60 @@ class RecoveryPlanner(Recovery):
     def plan(self, context: Context) -> Plan:
         entry = self.entry
         title = f"recover --{'complete' if self.complete else 'revert'} {entry.title}"
-        paused = {proxy.address: keys for proxy in context.snapshot.answering if (keys := paused_rows(entry, proxy))}
-        context = replace(self.context(context), snapshot=_without_pause(context.snapshot, paused))
+        paused, servers = pauses_of(entry, context.snapshot), self._on_servers(context)
+        snapshot = servers.after_first_steps(context.snapshot) if servers else context.snapshot
+        context = replace(
+            self.context(context), snapshot=_without_pause(snapshot, paused, servers.recorded if servers else None)
+        )
         shares = [RecoveredRows(entry, proxy, self.complete) for proxy in context.snapshot.answering]
-        node_edits, conflicts = self._node_edits(context)
-        conflicts += (edit.difference().subject for share in shares for edit in share.conflicts)
+        node_edits, conflicts = (servers.node_edits, servers.conflicts) if servers else self._node_edits(context)
+        conflicts += (
+            e.difference().subject
+            for share in shares
+            for e in share.conflicts
+            if not (servers and _is_drained(e, share))
+        )
         guards = [] if self.keep or not conflicts else [changed_since(conflicts, _CHOICES)]
         overwrite = context.options.waives("changed-since") and not self.keep
         left = [share.memory(overwrite=overwrite) for share in shares]
         loaded = [self.to_load(share, memory) for share, memory in zip(shares, left, strict=True)]
+        if servers:
+            left, loaded = (list(map(servers.with_stranded_drained, each)) for each in (left, loaded))
         guards += self._undefined(loaded)
 
         if self.reloads or node_edits or any(own_differences(entry, proxy) for proxy in loaded):
+            change = self._change(title, context.snapshot.answering, loaded, left, node_edits)
+            # The monitor's last checks of the servers of a handover are from before it.
+            failed = {*self.failed, *(servers.recorded.nodes if servers else ())}
             # The weights are to be exactly those of the entry, so no writer is raised here.
-            draft = Draft(context, self._change(title, context.snapshot.answering, loaded, left, node_edits))
+            draft = Draft(context, replace(change, failed=failed))
             draft.add_loads()
             plan = draft.plan()
         else:
             plan = self._memory_only(context, title, left)
-        return finish(context, _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused))
+        plan = _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused, servers)
+        return finish(context, _with_servers_part(plan, servers) if servers else plan)
+
+    def first_aid(self, context: Context) -> Plan:
+        """The plan that only gets writes going again after a handover, on the proxies that answer."""
+        paused, servers = pauses_of(self.entry, context.snapshot), self._on_servers(context)
+        assert servers
+        steps = [*servers.first_steps, *[EndPause(paused, servers.recorded)] * bool(paused)]
+        steps += (step for step in servers.last_steps if isinstance(step, Repoint))
+        ending = StayUnfinished("The pause has been ended, and no more.")
+        plan = Plan(f"recover {self.entry.title}", (*steps, ending) if steps else (), is_urgent=True)
+        return finish(self.context(context), replace(plan, cluster=self.entry.cluster, recovery=self))
+
+    def _on_servers(self, context: Context) -> HandoverRecovery | None:
+        return _handover_recovery(self.entry, context.snapshot, context.options, complete=self.complete)
 
     def _change(
-        self, title: str, now: Sequence[Proxy], loaded: Sequence[Proxy], left: Sequence[Proxy], nodes: list[NodeEdit]
+        self,
+        title: str,
+        now: Sequence[Proxy],
+        loaded: Sequence[Proxy],
+        left: Sequence[Proxy],
+        nodes: Sequence[NodeEdit],
     ) -> Change:
         edits, unloaded = self._between(now, loaded), self._between(loaded, left)
         named = (*edits, *unloaded, *self.entry.rows, *self.entry.reverse)
@@ -134,7 +176,6 @@ class RecoveryPlanner(Recovery):
             unloaded=unloaded,
             node_edits=nodes,
             reconcile={edit.about for edit in named},
-            failed=self.failed,
             reloads=self.reloads,
             already=_IN_PLACE,
         )
@@ -187,7 +228,7 @@ class RecoveryPlanner(Recovery):
             edits += server_edits(old.address, old.servers(Layer.MEMORY), new.servers(Layer.MEMORY))
         return edits
 
-    def _node_edits(self, context: Context) -> tuple[list[NodeEdit], list[str]]:
+    def _node_edits(self, context: Context) -> tuple[Sequence[NodeEdit], list[str]]:
         wanted = [edit if self.complete else edit.reversed() for edit in self.entry.node_edits]
         edits, conflicts = node_edits_now(context.snapshot, wanted)
         return [edit for edit in edits if not (self.keep and edit in conflicts)], [edit.subject for edit in conflicts]
@@ -204,6 +245,34 @@ class RecoveryPlanner(Recovery):
                 yield changed_since([f"The definition {entry.cluster} on {proxy.address}"])
 
 
+def _handover_recovery(
+    entry: Entry, snapshot: Snapshot, options: Options, *, complete: bool
+) -> HandoverRecovery | None:
+    if (handover := entry.handover(snapshot)) is None:
+        return None
+    may_be_released = not pauses_of(entry, snapshot).keys() >= set(entry.proxies)
+    return HandoverRecovery(handover, snapshot, options, complete, may_be_released)
+
+
+def _with_servers_part(plan: Plan, servers: HandoverRecovery) -> Plan:
+    """If no server can be made the writer, the rest must be done all the same, since it includes ending the pause."""
+    steps = (*servers.first_steps, *plan.steps, *servers.last_steps)
+    guards = (g for g in plan.guards if servers.node_edits or g.name not in ("last-writer", "last-reader"))
+    notes = (note for note in plan.notes if note != _IN_PLACE or not steps)
+    handover = plan.handover or servers.recorded
+    return replace(
+        plan, steps=steps, guards=(*servers.guards, *guards), notes=(*servers.notes, *notes), handover=handover
+    )
+
+
+def _is_drained(edit: Edit, share: RecoveredRows) -> bool:
+    """An earlier try may have drained a server that did not answer."""
+    rows = (
+        row for row in share.proxy.servers(Layer.MEMORY) if edit.table == SERVERS_TABLE and row.address == edit.node
+    )
+    return any(weight_tags.weight_before_drain(row) is not None and not row.weight for row in rows)
+
+
 def own_differences(entry: Entry, proxy: Proxy) -> list[drift.Difference]:
     """What a LOAD would change in the rows that an entry is about."""
     named = [edit for edit in (*entry.rows, *entry.reverse) if edit.proxy == proxy.address]
@@ -217,6 +286,8 @@ def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
     """Whether any of the action has reached a node or a proxy's runtime, or cannot be taken back."""
     if lost_secrets(entry, snapshot):
         return True
+    if servers := _handover_recovery(entry, snapshot, Options(), complete=True):
+        return servers.has_happened
     if entry.node_edits:
         return not node_edits_now(snapshot, entry.node_edits)[0]
 
@@ -266,10 +337,20 @@ def missing_secrets(entry: Entry, snapshot: Snapshot) -> str:
     return ""
 
 
-def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
-    """The rows that are still OFFLINE_SOFT because of the action's pause."""
+def pauses_of(entry: Entry, snapshot: Snapshot) -> dict[Address, dict[RowKey, str | None]]:
+    """By proxy, the rows that are still OFFLINE_SOFT because of the action's pause."""
+    is_handover = entry.handover(snapshot) is not None
+    return {proxy.address: keys for proxy in snapshot.answering if (keys := _paused_rows(entry, proxy, is_handover))}
+
+
+def _paused_rows(entry: Entry, proxy: Proxy, is_handover: bool) -> dict[RowKey, str | None]:
     hostgroups = [group for definition in proxy.elections() if definition.active for group in definition.hostgroups]
     closed = [row for row in proxy.servers_in(hostgroups) if row.status == OFFLINE_SOFT]
+    # There a drain has the same status, but with its mark.
+    handed = (g for each in proxy.definitions() if is_handover and move_of(each).has_handovers for g in each.hostgroups)
+    closed += (
+        row for row in proxy.servers_in(list(handed)) if row.soft and weight_tags.weight_before_drain(row) is None
+    )
     if not closed:
         return {}
     rows = (edit for edit in RecoveredRows(entry, proxy, False).rows.values() if edit.table == SERVERS_TABLE)
@@ -333,22 +414,28 @@ def _named(edit: Edit, proxy: Proxy) -> dict[str, str | None] | None:
     return None if row is None else {column: cell for column, cell in row.items() if column in named}
 
 
-def _without_pause(snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | None]]) -> Snapshot:
+def _without_pause(
+    snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | None]], handover: Handover | None
+) -> Snapshot:
     """The snapshot as it will be once the pause is ended."""
+    verdicts = handover.verdicts(snapshot.nodes) if handover else {}
 
     def opened(proxy: Proxy) -> Proxy:
         runtime = staging.as_running(as_layout(proxy.servers()), proxy.elections())
         layout = staging.reopened(runtime, proxy.elections(), paused[proxy.address])
-        return staging.with_servers(proxy, Layer.RUNTIME, layout)
+        return staging.with_servers(proxy, Layer.RUNTIME, staging.placed_by(verdicts, layout, proxy))
 
     return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in paused)
 
 
 def _with_first_steps(
-    plan: Plan, shares: Sequence[RecoveredRows], paused: Mapping[Address, dict[RowKey, str | None]]
+    plan: Plan,
+    shares: Sequence[RecoveredRows],
+    paused: Mapping[Address, dict[RowKey, str | None]],
+    servers: HandoverRecovery | None,
 ) -> Plan:
     """Begin by noting other people's edits, and by ending a pause that is still in force."""
-    first: list[Step] = [EndPause(paused)] if paused else []
+    first: list[Step] = [EndPause(paused, servers.recorded if servers else None)] if paused else []
     if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
         first.insert(0, KeepEdits(kept))
     notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)

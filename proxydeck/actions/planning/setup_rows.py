@@ -1,7 +1,8 @@
-"""The rows of a correct Galera set-up. Each function adds what a proxy lacks, and notes what it left alone."""
+"""The rows of a correct set-up. Each function adds what a proxy lacks, and notes what it left alone."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from proxydeck.clients.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.errors import InputError
@@ -24,27 +25,16 @@ from proxydeck.rules import driver_rules, keeping_rules, new_programs, recycling
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.rules.temporary_settings import is_temporary
+from proxydeck.topology import blueprint_for
 from proxydeck.topology.operations import STOCK_POOL, new_row, row_tls
-from proxydeck.topology.ranking import are_by_role, role_rows, weight_below
+from proxydeck.topology.ranking import weight_below
 
-DEFINITIONS = "mysql_galera_hostgroups"
 VERSION = "mysql-server_version"
 
 _STOCK_MONITOR = "monitor"
 _STOCK_VERSIONS = ("5.5.30", "8.0.11")
-_INTERVAL = "mysql-monitor_galera_healthcheck_interval"
 # By default a node is given up after three checks, and a client after 10 s.
 _STOCK_INTERVAL, _QUICK_INTERVAL = "5000", "2300"
-_COLUMNS = {
-    "writer": "writer_hostgroup",
-    "backup": "backup_writer_hostgroup",
-    "reader": "reader_hostgroup",
-    "offline": "offline_hostgroup",
-    "active": "active",
-    "max_writers": "max_writers",
-    "reader_mode": "writer_is_also_reader",
-    "max_behind": "max_transactions_behind",
-}
 
 
 @dataclass
@@ -61,6 +51,13 @@ class SetupRows:
     # Another proxy that has the cluster already. What this one lacks is copied from it, so that the two agree.
     model: "SetupRows | None" = None
 
+    def __post_init__(self) -> None:
+        self.topology, self.blueprint = blueprint_for(next(iter(self.members.values())))
+
+    def definitions(self, layer: Layer = Layer.MEMORY) -> list[Definition]:
+        """The proxy's definitions of this cluster's topology."""
+        return [each for each in self.proxy.definitions(layer) if each.kind is self.topology.kind]
+
     @property
     def shared(self) -> bool:
         """Whether the proxy also serves other databases, which its variables affect too."""
@@ -69,7 +66,7 @@ class SetupRows:
         return any(row.address not in self.members and not (own and row.hostgroup in own.hostgroups) for row in rows)
 
     def existing(self) -> Definition | None:
-        for definition in self.proxy.elections(Layer.MEMORY):
+        for definition in self.definitions():
             if any(row.address in self.members for row in self.proxy.servers_in(definition.hostgroups, Layer.MEMORY)):
                 return definition
         return None
@@ -78,24 +75,23 @@ class SetupRows:
         """Find the cluster's definition, or add one. `given` has the fields of a Definition that were asked for."""
         vacant = (
             each
-            for each in self.proxy.elections(Layer.MEMORY)
+            for each in self.definitions()
             if not self.proxy.servers_in(each.hostgroups, Layer.MEMORY) and given.get("writer") in (None, each.writer)
         )
         if found := self.existing() or next(vacant, None):
             for key, value in given.items():
                 if (present := getattr(found, key)) != value:
-                    self.notes.append(f"Left alone: the definition's {_COLUMNS[key]} is {present}, not {value}.")
+                    self.notes.append(
+                        f"Left alone: the definition's {self.blueprint.columns[key]} is {present}, not {value}."
+                    )
             return found
-        writers = given.get("max_writers", 1)
-        # With fewer than two standbys, one failure would leave nothing to read from.
-        mode = given.get("reader_mode", 2 if len(self.members) - writers >= 2 else 1)
-        new = Definition(*self._hostgroups(given), True, writers, mode, given.get("max_behind", 100), name)
-        row = {column: str(int(getattr(new, key))) for key, column in _COLUMNS.items()}
-        self._insert(DEFINITIONS, {**row, "comment": name})
-        self.notes.append(
-            f"Hostgroups: write {new.writer}, read {new.reader}, backup {new.backup}, offline {new.offline}. "
-            f"max_writers {writers}, writer_is_also_reader {mode}, max_transactions_behind {new.max_behind}."
+        states, blank = (
+            list(self.members.values()),
+            Definition(0, None, None, None, comment=name, kind=self.topology.kind),
         )
+        new = self.blueprint.complete(blank._replace(**self._hostgroups(given)), given, states, self.proxy)
+        self._insert(self.topology.monitor.definitions_table, self.blueprint.record(new))
+        self.notes += self.blueprint.describe(new, states, self.proxy)
         return new
 
     def _model_rows(self, definition: Definition) -> Mapping[Address, Sequence[Server]]:
@@ -141,24 +137,25 @@ class SetupRows:
                 "`proxydeck export` there and `proxydeck apply` here copies them."
             )
 
-    def _hostgroups(self, given: Mapping[str, int]) -> tuple[int, int, int, int]:
+    def _hostgroups(self, given: Mapping[str, int]) -> dict[str, Any]:
+        """The hostgroups of a new definition, by its fields."""
         proxy = self.proxy
         taken = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
         for layer in (Layer.MEMORY, Layer.RUNTIME):
             taken.update(hostgroup for each in proxy.elections(layer) for hostgroup in each.hostgroups)
             taken.update(r.hostgroup for r in proxy.servers(layer) if r.address not in self.members and not r.removed)
 
-        def around(writer: int) -> tuple[int, int, int, int]:
-            get = given.get
-            return writer, get("backup", writer + 2), get("reader", writer + 1), get("offline", writer + 9001)
+        def around(writer: int) -> dict[str, int]:
+            usual = {"writer": writer, "backup": writer + 2, "reader": writer + 1, "offline": writer + 9001}
+            return {key: given.get(key, group) for key, group in usual.items() if key in self.blueprint.columns}
 
         bases = [given["writer"]] if "writer" in given else range(100, 100 * (len(taken) + 6), 100)
         candidates = [around(base) for base in bases]
-        if free := next((each for each in candidates if len(set(each)) == 4 and taken.isdisjoint(each)), None):
+        if free := next((each for each in candidates if len({*each.values()} - taken) == len(each)), None):
             return free
-        if clash := taken.intersection(candidates[-1]):
+        if clash := taken.intersection(candidates[-1].values()):
             raise InputError(f"Hostgroup {listing(sorted(clash))} is in use on {proxy.address}. Choose another.")
-        raise InputError(f"The four hostgroups must differ, and would be {listing(candidates[0])}. Choose others.")
+        raise InputError(f"The hostgroups must differ, and would be {listing(candidates[0].values())}. Choose others.")
 
     def tls(self) -> dict[Address, bool | None]:
         """Each member's `row_tls` on this proxy."""
@@ -175,10 +172,12 @@ class SetupRows:
         leads = [rows[0] for rows in nodes.values()]
         new = [address for address in self.members if address not in nodes]
         weights = [row.weight for row in leads]
-        # A new cluster's rows are where the monitor will put them, so that even a LOAD typed by hand moves nothing.
-        by_role = not nodes or are_by_role(definition, nodes)
         for address in new:
-            weight = weight_below(weights) if weights else max(1000, 100 * len(new))
+            if why := self.blueprint.why_left_out(self.members[address]):
+                self.notes.append(f"Left out: {address}, as {why}.")
+                continue
+            following = weight_below(weights) if self.blueprint.is_ranked else min(filter(None, weights), default=1)
+            weight = following if weights else max(1000, 100 * len(new))
             if weight is None:
                 self.notes.append(f"Left out: {address}, as no weight is free below the others. Use `proxydeck add`.")
                 continue
@@ -187,8 +186,9 @@ class SetupRows:
             pools = proxies * (2 if definition.reader_mode == 1 else 1)
             limit = min(max(1, self.members[address].count("max_connections") * 9 // 10 // pools), STOCK_POOL)
             row = new_row(self.proxy, definition, address, weight, leads, limit, tls=address in secured)
-            writes = len(weights) <= definition.max_writers
-            self.edits += server_edits(self.proxy.address, [], role_rows(definition, row, writes) if by_role else [row])
+            is_first, state = len(weights) <= definition.max_writers, self.members[address]
+            rows = self.blueprint.rows(definition, row, state, self.proxy, nodes, ranks_first=is_first)
+            self.edits += server_edits(self.proxy.address, [], rows)
             with_tls += [address] if row.uses_tls else []
         if with_tls:
             self.notes.append(tls_note(with_tls))
@@ -219,9 +219,9 @@ class SetupRows:
 
     def check_interval(self) -> None:
         """Check often enough that a dead writer is replaced before the clients that wait for it give up."""
-        present = self.proxy.variables(Layer.MEMORY).get(_INTERVAL)
-        if present == _STOCK_INTERVAL and not self.proxy.elections(Layer.MEMORY):
-            self.edits += variable_edit(self.proxy, _INTERVAL, _QUICK_INTERVAL)
+        name = self.topology.monitor.interval_variable
+        if self.proxy.variables(Layer.MEMORY).get(name) == _STOCK_INTERVAL and not self.definitions():
+            self.edits += variable_edit(self.proxy, name, _QUICK_INTERVAL)
 
     def digests(self) -> None:
         """Have ProxySQL keep whole digests, in which a switch looks for how the application gets its insert ids."""

@@ -146,6 +146,14 @@ def reopened(
     return layout
 
 
+def placed_by(verdicts: Mapping[Address, Verdict], layout: Layout, proxy: Proxy) -> Layout:
+    """The layout with the servers of a handover where the monitor would put them, if it had these verdicts."""
+    for definition in (each for each in proxy.definitions() if verdicts and move_of(each).has_handovers):
+        rows = proxy.monitors[definition.kind].settle(definition, layout.values(), verdicts)
+        layout = with_hostgroups_of(layout, as_layout(rows), definition.hostgroups)
+    return layout
+
+
 def _reopened_rows(runtime: Layout, definition: Definition, paused: Mapping[RowKey, str | None]) -> Iterator[Server]:
     """A cluster's paused rows. Those that the monitor has replaced during the pause are shunned."""
     free_slots = definition.max_writers - len(definition.writers(runtime.values()))
@@ -171,7 +179,7 @@ def touched_clusters(proxy: Proxy, wanted: Proxy, changed_nodes: Collection[Addr
         if not hostgroups.isdisjoint(each.hostgroups)
         or (each.writer, each.kind) not in running
         or (
-            move_of(each).relies_on_checks(is_moved=True)
+            (move_of(each).relies_on_checks(is_moved=True) or move_of(each).has_handovers)
             and any(row.address in changed_nodes for row in proxy.servers_in(each.hostgroups))
         )
     }
@@ -190,13 +198,22 @@ def _definitions_to_move(proxy: Proxy, wanted: Proxy, touched: Collection[int]) 
 
 
 def stage(
-    proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Verdict]], touched: Collection[int]
+    proxy: Proxy,
+    wanted: Proxy,
+    health: Mapping[int, Mapping[Address, Verdict]],
+    touched: Collection[int],
+    parties: Collection[Address] = (),
 ) -> Staging:
-    """Work out the layouts that load the memory of `wanted` on `proxy`. `health` is keyed by writer hostgroup."""
+    """Work out the layouts that load the memory of `wanted` on `proxy`.
+
+    `health` is keyed by writer hostgroup. `parties` are the servers that exchange their roles in a handover.
+    """
     after = as_layout(wanted.servers(Layer.MEMORY))
     runtime = as_layout(row for row in proxy.servers() if not row.removed)
     definitions = _definitions_to_move(proxy, wanted, touched)
-    moves = [move_of(each).plan(proxy, wanted, each, health.get(each.writer, {})) for each in definitions]
+    moves = [
+        move_of(each).plan(proxy, wanted, each, health.get(each.writer, {})).between(parties) for each in definitions
+    ]
     placed = [move for move in moves if move.is_placed]
     elected = {hostgroup for move in placed for hostgroup in move.definition.hostgroups}
     untouched = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group} - _edited_groups(wanted)

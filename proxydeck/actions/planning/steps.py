@@ -14,12 +14,13 @@ from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.config import Script
-from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
+from proxydeck.model.edits import Edit, NodeEdit, SiteCommand, Statement, on_all
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.topology.move import Move
+from proxydeck.topology.replication.handover import Handover
 
 _COPIES = {
     (Layer.MEMORY, Layer.RUNTIME): "LOAD {} TO RUNTIME",
@@ -117,6 +118,9 @@ class Reload(Step):
     freeing: FreeSessions | None = None
     # The users that take locks in stored programs, which ProxySQL does not see.
     locking_users: frozenset[str] = frozenset()
+    # The change of primary that is made in the pause, in place of `node_edits`, and the command that makes it.
+    handover: Handover | None = None
+    command: SiteCommand | None = None
 
     @property
     def moves(self) -> list[Move]:
@@ -152,11 +156,14 @@ class Reload(Step):
             readers = {move.definition.reader for move in staging.moves if staging.proxy in retrying}
             staying[staging.proxy] = [key for key in awaited[staging.proxy] if key in staging.final]
             retried[staging.proxy] = [k for k in awaited[staging.proxy] if k[0] in readers and k not in staging.final]
-        demotes = any(edit.variable == GROUP_PRIMARY for edit in self.node_edits)
+        demotes = self.handover is not None or any(edit.variable == GROUP_PRIMARY for edit in self.node_edits)
         return SwitchRows(awaited, staying, retried, demotes, self.locking_users)
 
     @property
     def title(self) -> str:
+        if self.handover:
+            how = "run the command" if self.command else f"make {self.handover.primary} the primary"
+            return f"Pause new transactions, wait for open ones, {how}"
         if any(move.switches for move in self.moves):
             return "Pause new transactions, wait for open ones, switch the writer"
         if self.waits:
@@ -180,11 +187,28 @@ class Reload(Step):
         found += [*written(final=not self.pauses), *(edit.statement() for edit in self.edits)]
         if self.pauses:
             found += [*load, *written(final=True)]
-        found += [*(edit.statement() for edit in self.node_edits), *load]
+        found += self.handover.up_to_release if self.handover else [edit.statement() for edit in self.node_edits]
+        found += load
         for staging in self.stagings:
             restoring = (change(memory[staging.proxy], staging.after) for change in (replacement, deletion))
             found += (Statement.plain(staging.proxy, sql) for sql in restoring if sql)
         return [*found, *(edit.statement() for edit in self.afterwards)]
+
+
+@frozen
+class Repoint(Step):
+    """Ends a handover: every server that answers is made to replicate from the primary, and is seen to."""
+
+    is_due_in_any_case = True
+    handover: Handover
+    statements: Sequence[Statement] = ()
+    # Whether the handover stays unfinished while one of its servers does not answer.
+    needs_all: bool = True
+
+    @property
+    def title(self) -> str:
+        first = "Verify that the others" if self.handover.by_command else "Repoint the others, and verify that they"
+        return f"{first} replicate from {self.handover.primary}"
 
 
 @frozen

@@ -32,7 +32,7 @@ _ALWAYS_KEPT = 50
 # One action deletes no more files than this, so that a large old journal does not hold it up.
 _PRUNED_AT_ONCE = 200
 # The fields of an entry that are stored under their own names.
-_PLAIN = ("at", "who", "title", "reason", "proxies", "cluster", "statements", "closes", "origin")
+_PLAIN = ("at", "who", "title", "reason", "proxies", "cluster", "statements", "closes", "origin", "by_command")
 _EDITS = ("rows", "reverse", "temporary", "disk", "lasting", "disk_only")
 # A password shorter than this is hidden only as a whole word. Stars inside another word would give it away.
 _DISTINCTIVE = 8
@@ -62,6 +62,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot, origin: str = "") -> 
         disk=tuple(edit for edit in stored if edit.before != edit.after),
         closes=plan.recovery.entry.id if plan.recovery else None, lasting=plan.lasting,
         disk_only=plan.disk_only, seal_key=os.urandom(16).hex(), origin=origin,
+        by_command=bool(plan.handover and plan.handover.by_command),
     )  # fmt: skip
 
 

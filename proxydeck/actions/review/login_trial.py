@@ -15,6 +15,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import MONITOR_PASSWORD, MONITOR_USER, Layer
 from proxydeck.model.tables.columns import USERS
 from proxydeck.model.text import listing
+from proxydeck.topology.blueprint import MonitorNeeds
 
 
 async def read_secret(link: Link, variable: str, layer: Layer = Layer.RUNTIME) -> str:
@@ -48,6 +49,9 @@ async def running_login(network: Network, proxy: Proxy) -> tuple[str, str]:
     return proxy.variables().get(MONITOR_USER, ""), await read_secret(network.proxy(proxy.address), MONITOR_PASSWORD)
 
 
+_ONLY_A_LOGIN = MonitorNeeds()
+
+
 @frozen
 class LoginTrial:
     """How logging in to the nodes as `user` went, with TLS where ProxySQL will use it and without where it will not."""
@@ -63,15 +67,25 @@ class LoginTrial:
     lacks_tls: tuple[Address, ...] = ()
     # Nodes whose rows have use_ssl=0, and to which proxydeck's own settings allow only TLS.
     untried_plain: tuple[Address, ...] = ()
+    needs: MonitorNeeds = _ONLY_A_LOGIN
 
     @classmethod
     async def of(
-        cls, network: Network, snapshot: Snapshot, nodes: Mapping[Address, bool | None], user: str, password: str
+        cls,
+        network: Network,
+        snapshot: Snapshot,
+        nodes: Mapping[Address, bool | None],
+        user: str,
+        password: str,
+        needs: MonitorNeeds = _ONLY_A_LOGIN,
     ) -> "LoginTrial":
         """Try the login on the nodes. `nodes` has each node's `row_tls`."""
 
         async def failures(which: Mapping[Address, bool | None]) -> dict[Address, DeckError]:
-            logins = (network.try_login(node, user, password, tls=bool(tls)) for node, tls in which.items())
+            logins = (
+                network.try_login(node, user, password, tls=bool(tls), then=needs.statements)
+                for node, tls in which.items()
+            )
             return {node: why for node, why in zip(which, await asyncio.gather(*logins), strict=True) if why}
 
         first = await failures(nodes)
@@ -94,6 +108,7 @@ class LoginTrial:
             needs_tls=only_over_tls(None, *tls_may_help),
             lacks_tls=only_over_tls(False, LinkCause.LOGIN_REFUSED),
             untried_plain=only_over_tls(False, LinkCause.PLAIN_FORBIDDEN),
+            needs=needs,
         )
 
     @property
@@ -124,11 +139,11 @@ class LoginTrial:
     @property
     def guards(self) -> list[Guard]:
         """The objections to this login as the monitor's."""
-        account = "'{}'@'%'".format(self.user.replace("\\", "\\\\").replace("'", "''"))
+        account = f"{quoting.text_on_node(self.user)}@'%'"
         advice = (
             "ProxySQL takes a node offline when it cannot check it. Correct the password or, if the account is "
             f"missing, run on one node: CREATE USER {account} IDENTIFIED BY '<password>'; "
-            f"GRANT USAGE, REPLICATION CLIENT ON *.* TO {account};"
+            f"GRANT {self.needs.privileges} TO {account};"
         )
         return self._guards("monitor-login", "The monitor's login", advice)
 

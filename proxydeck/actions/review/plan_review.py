@@ -7,7 +7,7 @@ from dataclasses import field, replace
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after, with_temporary_rules
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements, unused_ways
+from proxydeck.actions.review import findings, handover, limits, locked_sessions, prepared, statements, unused_ways
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.new_sql import NewSql
 from proxydeck.actions.review.node_tls import ChangedTls
@@ -102,6 +102,8 @@ class PlanReview:
         for each in self._transitions:
             from_trials += await logins.default_schemas(each, counted.get(each.before.address, each.before))
         from_trials += await NewSql(network, logins).remarks(self._transitions, rerouting)
+        if self._plan.handover:
+            from_trials += await handover.remarks(network, self._before, self._plan.handover)
         failing = {each.before.address for each, _ in self._failing}
         return Gathered(
             counted,

@@ -1,10 +1,13 @@
 """Checks the new writer just before the release: it must be able to write, and have all that the old one committed."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 from proxydeck.actions.run import Run
-from proxydeck.errors import DeckError
+from proxydeck.actions.switch import node_variables
+from proxydeck.actions.switch.succession import Obstacle, Succession
+from proxydeck.errors import DeckError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.edits import NodeEdit
 from proxydeck.model.node import GROUP_PRIMARY, NodeState
@@ -13,34 +16,29 @@ from proxydeck.observe.node import read_state, status_count
 from proxydeck.topology.move import Move
 
 
-class CatchUp:
+class CatchUp(Succession):
     """Asks the old and new writers during a pause.
 
     It asks only nodes that answered when the plan was made, and compares only nodes of the same cluster.
     """
 
     def __init__(self, run: Run, moves: Sequence[Move], node_edits: Sequence[NodeEdit]) -> None:
-        self._run = run
         self._node_edits = node_edits
+        self._writers = {node for move in moves for node in move.new_writers}
         self._planned = {node: state for node, state in run.snapshot.nodes.items() if state.is_member}
         incoming = [(move, node) for move in moves if move.can_pause_writes for node in move.incoming]
-        self.nodes = {node for _, node in incoming}
+        super().__init__(run, {node for _, node in incoming})
         pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
         self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)
         # The position of each old writer when it first answered in this pause. It is not read again, because the node
         # may go on applying other nodes' writes.
         self._positions: dict[Address, int] = {}
-        # `ask` sets each of these to a sentence or None. `cannot_write` says why the switch must not be made, and
-        # `waiting_for` why it cannot be made yet.
-        self.cannot_write: str | None = None
-        self.waiting_for: str | None = None
 
     def begin(self) -> None:
-        """Call this once the old writers are idle."""
         self._positions.clear()
 
     async def ask(self) -> None:
-        asked = sorted(self.nodes.intersection(self._planned))
+        asked = sorted(self._planned.keys() & self.nodes)
         self.waiting_for = "A node did not answer in time, so the new writer was not seen to be ready."
         old = {old for old, _ in self._pairs if old not in self._positions}
         found, _ = await asyncio.gather(
@@ -52,6 +50,22 @@ class CatchUp:
         silent = (f"The new writer does not answer: {state.error}" for state in states.values() if state.error)
         lags = (self._lag(old, states[new]) for old, new in self._pairs)
         self.waiting_for = next(silent, None) or next(filter(None, lags), None)
+
+    async def commit(self, deadline: float, round_trip: float) -> None:
+        """If a node does not confirm in time, the switch goes on or goes back, whichever sends that node no writes."""
+        for edit in self._node_edits:
+            patience = max(deadline - time.monotonic(), 2 * round_trip + 0.3)
+            try:
+                await node_variables.set_variable(self._run, edit, patience)
+            except StatementError as error:
+                raise Obstacle(str(error), final=True) from None
+            except LinkError as error:
+                if edit.node in self._writers:
+                    raise node_variables.unconfirmed(error) from None
+
+    async def finish(self, *, is_released: bool) -> None:
+        for edit in self._node_edits if is_released else ():
+            await node_variables.await_variable(self._run, edit)
 
     def _must_be_writable(self, node: Address) -> bool:
         """Whether the node could write when the plan was made.

@@ -12,12 +12,14 @@ connections, the next one gets a lead-in (`lead_in.py`).
 
 A pause keeps the old ranks, so until the release every fault leads back to the old writer. The monitor's next check
 ends a pause that nobody else ends, and a proxy that restarts knows nothing of the new writer.
+
+The nodes' part is a `Succession`. With an asynchronous primary that is a handover, whose pause no monitor ends.
 """
 
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from proxydeck.actions.halt import Halt, TakenBack
@@ -29,16 +31,20 @@ from proxydeck.actions.planning.staging import Layout, Staging
 from proxydeck.actions.planning.steps import Reload
 from proxydeck.actions.records.claim import Changed
 from proxydeck.actions.run import Run
-from proxydeck.actions.switch import blockers, clients, freeing, node_variables, set_aside
+from proxydeck.actions.switch import blockers, clients, freeing, set_aside
 from proxydeck.actions.switch.catch_up import CatchUp
 from proxydeck.actions.switch.check_window import CheckWindow, FreeTime
+from proxydeck.actions.switch.commanded_change import CommandedChange
 from proxydeck.actions.switch.held_clients import PATIENCE, Futile, HeldClients
 from proxydeck.actions.switch.lead_in import LeadIn
+from proxydeck.actions.switch.primary_change import PrimaryChange
 from proxydeck.actions.switch.proxy_pause import ProxyPause
 from proxydeck.actions.switch.scripts import Postponement
-from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.actions.switch.succession import Obstacle, Succession
+from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.edits import SERVERS_TABLE
+from proxydeck.model.monitor import Verdict
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing
 
@@ -62,15 +68,7 @@ _LEAST_URGENT, _LONGEST_URGENT = 0.25, 1.0
 _MOST_FUTILE = 16
 
 
-class _Obstacle(Exception):
-    """Ends a pause in which the switch cannot be made. Another try may follow, unless it is `final`."""
-
-    def __init__(self, why: str, *, final: bool = False) -> None:
-        super().__init__(why)
-        self.final = final
-
-
-class _Blocked(_Obstacle):
+class _Blocked(Obstacle):
     def __init__(self) -> None:
         super().__init__("Some sessions kept their connections.")
 
@@ -81,7 +79,7 @@ class Fence:
         self._run = run
         self._edited_before = set(run.report.edited_by_others)
         self._pauses = {staging.proxy: ProxyPause(run, staging, step.edits) for staging in step.stagings}
-        self._target = CatchUp(run, step.moves, step.node_edits)
+        self._target = _succession(step, run)
         self._check_window = CheckWindow(run, step.stagings, self._target.nodes)
         limit = _LONGEST_URGENT if run.urgent else pause_limit(run.snapshot, run.options)
         self._limit = limit if step.pauses else 0.0
@@ -118,10 +116,10 @@ class Fence:
                     break
                 except Futile as futile:
                     await self._prepare_another_try(futile)
-                except _Obstacle as obstacle:
+                except Obstacle as obstacle:
                     await self._give_up_or_wait(obstacle)
                 if self._overruns > 1 and not run.options.waives("no-quiet-moment"):
-                    raise self._given_up(_Obstacle(_TOO_SLOW))
+                    raise self._given_up(Obstacle(_TOO_SLOW))
         finally:
             self._wait.report_kills()
         await self._lead_in.let_threads_sleep()
@@ -133,11 +131,18 @@ class Fence:
         try:
             await self._attempt(await self._await_moment())
         except (Exception, asyncio.CancelledError):
-            await self._lead_in.end()
+            await self._end_try(is_released=False)
             raise
+        await self._end_try(is_released=True)
+
+    async def _end_try(self, *, is_released: bool) -> None:
+        try:
+            await self._lead_in.end()
         finally:
-            await self._scripts.end()
-        await self._lead_in.end()
+            try:
+                await self._scripts.end()
+            finally:
+                await self._target.finish(is_released=is_released)
 
     async def _await_moment(self) -> FreeTime:
         """Wait, with traffic running, until no session is sure to block the pause and no check is due."""
@@ -153,6 +158,7 @@ class Fence:
                 raise self._given_up(_Blocked())
             await self._scripts.begin()
             keeping = await self._lead_in.keep_connections()
+            await self._target.prepare()
             window = await self._check_window.wait(self._time_needed)
             if step.freeing and self._wait.overdue < 0 and not keeping:
                 # Other sessions may have appeared during the waits.
@@ -160,6 +166,7 @@ class Fence:
             if not session_rows.flat(self._stuck):
                 return window
             await self._scripts.end()
+        await self._target.prepare()
         return await self._check_window.wait(_LEAST_URGENT)
 
     @property
@@ -174,30 +181,32 @@ class Fence:
 
         However this ends, no proxy that answers is left paused or with staged rows.
         """
-        run, step = self._run, self._step
+        run = self._run
         await run.all(lambda address, _: self._pauses[address].follow(*self._check_window.pools[address]))
         with run.staging():
             try:
                 try:
                     await self._up_to_release(window)
-                    await self._set_nodes(window)
+                    await self._target.commit(self._deadline, window.round_trip)
                 except Changed as change:
-                    raise _Obstacle(str(change)) from None
+                    raise Obstacle(str(change)) from None
                 await run.each(lambda address, _: self._pauses[address].release())
+                if not self._target.holds_commits:
+                    await self._end_holding(window)
+                await self._target.after_release()
                 await self._end_holding(window)
             except (Exception, asyncio.CancelledError):
-                await run.each(lambda address, _: self._leave(self._pauses[address]))
+                verdicts = await self._target.abandon()
+                await run.each(lambda address, _: self._leave(self._pauses[address], verdicts))
                 await self._end_holding(window)
                 raise
             await run.all(lambda address, _: self._pauses[address].restore())
-        for edit in step.node_edits:
-            await node_variables.await_variable(run, edit)
 
-    async def _leave(self, pause: ProxyPause) -> None:
+    async def _leave(self, pause: ProxyPause, verdicts: Mapping[Address, Verdict]) -> None:
         """End the pause on one proxy. It goes back to the old writer, unless another proxy already has the new one."""
         if not pause.released and any(each.released for each in self._pauses.values()):
             await pause.release()
-        await pause.end()
+        await pause.end(verdicts)
         await pause.restore()
 
     async def _up_to_release(self, window: FreeTime) -> None:
@@ -228,14 +237,14 @@ class Fence:
         try:
             await asyncio.wait_for(empty(window), self._deadline - now + 3 * window.round_trip + 0.1)
         except asyncio.TimeoutError:
-            raise _Obstacle(self._target.waiting_for or "A proxy did not answer in time.") from None
+            raise Obstacle(self._target.waiting_for or "A proxy did not answer in time.") from None
 
     async def _empty_readers(self, window: FreeTime) -> None:
         await self._on_all(lambda pause: pause.begin(pause.staging.paused_layout(pause.staging.paused_readers)))
         await self._until_idle(self._readers, window)
 
     async def _empty_all(self, window: FreeTime) -> None:
-        self._paused_since = time.monotonic()
+        self._paused_since = self._target.paused_at = time.monotonic()
         await self._on_all(lambda pause: pause.begin(pause.staging.paused_layout(pause.staging.paused)))
         await self._until_idle(self._step.awaited, window)
         self._target.begin()
@@ -248,7 +257,7 @@ class Fence:
             for failure in filter(None, results):
                 raise failure
             if self._target.cannot_write:
-                raise _Obstacle(self._target.cannot_write, final=True)
+                raise Obstacle(self._target.cannot_write, final=True)
             # An answer that took this long may be out of date, unless the node always takes so long.
             fresh = turn > 1 or time.monotonic() - asked < _FRESH + 4 * window.round_trip
             if fresh and not self._target.waiting_for:
@@ -258,7 +267,7 @@ class Fence:
             if not self._run.urgent and await self._held.have_waited_enough(self._step.awaited, paused_for):
                 self._stuck = {}
                 raise Futile({}, why)
-            await self._sleep_or_give_up(_Obstacle(why), self._paused_since)
+            await self._sleep_or_give_up(Obstacle(why), self._paused_since)
             await self._on_all(ProxyPause.look)
 
     async def _until_idle(self, rows: session_rows.Rows, window: FreeTime) -> None:
@@ -278,7 +287,7 @@ class Fence:
             only_reads = busy == session_rows.in_use(pools, self._readers, but=excused)
             if only_reads and self._pauses_writes and not self._reads_first and now > began + _FOR_READS:
                 self._reads_first = True
-                raise _Obstacle(_READS_FIRST)
+                raise Obstacle(_READS_FIRST)
             if excused is not None and not self._run.urgent and self._wait.overdue < 0:
                 is_last_look = now >= self._deadline
                 if futile := await self._held.judge(self._stuck, pools, rows, now - began, is_last_look=is_last_look):
@@ -306,34 +315,17 @@ class Fence:
             await self._wait.kill(self._stuck, elapsed, elapsed + self._deadline - time.monotonic())
         return session_rows.only(found, self._excused)
 
-    async def _sleep_or_give_up(self, obstacle: _Obstacle, since: float, looked: float | None = None) -> None:
+    async def _sleep_or_give_up(self, obstacle: Obstacle, since: float, looked: float | None = None) -> None:
         """Sleep until the next poll, or raise the obstacle at the deadline, and another on an interruption.
 
         Polls come less often as a pause goes on, and make it at most a twentieth longer.
         """
         now = time.monotonic()
         if self._run.stop.is_set():
-            raise _Obstacle("Interrupted.", final=True)
+            raise Obstacle("Interrupted.", final=True)
         if (looked or now) >= self._deadline:
             raise obstacle
         await asyncio.sleep(max(_POLL, min((now - since) / 20, self._deadline - now)))
-
-    async def _set_nodes(self, window: FreeTime) -> None:
-        """Set the nodes' variables.
-
-        If a node does not confirm in time, the switch goes on or goes back, whichever sends that node no writes.
-        """
-        run = self._run
-        for edit in self._step.node_edits:
-            patience = max(self._deadline - time.monotonic(), 2 * window.round_trip + 0.3)
-            try:
-                await node_variables.set_variable(run, edit, patience)
-            except StatementError as error:
-                raise _Obstacle(str(error), final=True) from None
-            except LinkError as error:
-                if not any(edit.node in move.new_writers for move in self._step.moves):
-                    continue
-                raise node_variables.unconfirmed(error) from None
 
     async def _on_all(self, call: Callable[[ProxyPause], Awaitable[T]]) -> dict[Address, T]:
         """Call every proxy's pause. A change by somebody else ends the pause, but does not make its proxy drop out."""
@@ -357,7 +349,7 @@ class Fence:
         self._paused_since, ended = None, time.monotonic()
         if paused is not None and self._step.waits:
             self._paused_in_all += ended - paused
-        if paused is not None and self._pauses_writes and ended > window.closes:
+        if paused is not None and self._pauses_writes and not self._step.handover and ended > window.closes:
             self._overruns += 1
             run.report.remark(_OVERRUN)
         if delaying is not None:
@@ -392,7 +384,7 @@ class Fence:
         waiting = session_rows.only(stalled, lambda proxy, session: session not in idle[proxy])
         users = sorted({session.user for session in session_rows.flat(waiting)})
         if self._wait.over or self._futile >= _MOST_FUTILE:
-            raise self._given_up(_Obstacle(_two_connections(self._lead_in.users or users) if users else too_long))
+            raise self._given_up(Obstacle(_two_connections(self._lead_in.users or users) if users else too_long))
         if users:
             await self._lead_in.try_another_way(users, stuck, paused_at)
             self._stuck = idle
@@ -407,7 +399,7 @@ class Fence:
             run.say(f"{too_long} Short pauses keep failing, so the next may last up to {self._limit:g} s.")
         await self._let_members_see_the_end()
 
-    async def _give_up_or_wait(self, obstacle: _Obstacle) -> None:
+    async def _give_up_or_wait(self, obstacle: Obstacle) -> None:
         run = self._run
         run.check_proxies()
         if not isinstance(obstacle, _Blocked):
@@ -418,7 +410,7 @@ class Fence:
         spent = self._paused_in_all >= self._limit and not self._wait.will_kill and not any(self._stuck.values())
         over = self._wait.over or spent or self._paused_in_all >= 3 * self._limit
         if obstacle.final or over or edited or run.stop.is_set():
-            raise self._given_up(_Obstacle(_EDITED) if edited and not obstacle.final else obstacle)
+            raise self._given_up(Obstacle(_EDITED) if edited and not obstacle.final else obstacle)
         run.say(f"{obstacle} Traffic runs as before until the next try.")
         await self._let_members_see_the_end()
 
@@ -426,11 +418,17 @@ class Fence:
         """A member of a ProxySQL Cluster must see that a pause has ended, or it would count the next as the same."""
         await self._run.sleep(1.2 * max(map(sync_interval, self._run.snapshot.answering)))
 
-    def _given_up(self, obstacle: _Obstacle) -> Halt:
+    def _given_up(self, obstacle: Obstacle) -> Halt:
         if self._run.stop.is_set() and not (self._run.changed or self._wait.killed):
             return TakenBack("Interrupted, and taken back.", Exit.REFUSED)
         why = f"{obstacle} {blockers.advice(self._stuck)}" if isinstance(obstacle, _Blocked) else str(obstacle)
         return Halt(Status.ROLLED_BACK, why, clients=session_rows.flat(self._stuck))
+
+
+def _succession(step: Reload, run: Run) -> Succession:
+    if step.handover and step.command:
+        return CommandedChange(run, step.handover, step.command)
+    return PrimaryChange(run, step.handover) if step.handover else CatchUp(run, step.moves, step.node_edits)
 
 
 def _two_connections(users: Sequence[str]) -> str:

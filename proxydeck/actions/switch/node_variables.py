@@ -13,7 +13,7 @@ from proxydeck.connect.link import NodeLink
 from proxydeck.errors import Exit, LinkError, StatementError
 from proxydeck.model.edits import NodeEdit, Statement
 from proxydeck.model.node import GROUP_PRIMARY
-from proxydeck.observe.node import read_node
+from proxydeck.observe.node import read_state
 
 _DENIED = 1227
 # Percona XtraDB Cluster enters maintenance at once, and then waits out its transition period before it answers.
@@ -71,8 +71,8 @@ def unconfirmed(error: LinkError) -> Halt:
 
 async def has_value(run: Run, edit: NodeEdit) -> bool:
     link = run.network.node(edit.node)
-    frame = await read_node(link, edit.node, run.snapshot.topology_at(edit.node)) if link else None
-    return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()
+    state = await read_state(link, edit.node, run.snapshot.topology_at(edit.node)) if link else None
+    return state is not None and not state.error and state.has(edit.variable, edit.after)
 
 
 async def set_on_node(step: SetOnNode, run: Run) -> None:

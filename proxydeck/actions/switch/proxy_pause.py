@@ -13,6 +13,7 @@ from proxydeck.actions.planning.staging import (
     as_running,
     deletion,
     over,
+    placed_by,
     reopened,
     replacement,
     with_hostgroups_of,
@@ -24,6 +25,7 @@ from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, PoolRow, Server, read_pool, read_servers
 from proxydeck.model.edits import SERVERS_TABLE, Edit
+from proxydeck.model.monitor import Verdict
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
@@ -229,7 +231,7 @@ class ProxyPause:
         await self._memory.load(look_again, self._looked, self._run.commit if layout is self.staging.final else None)
         self._loaded = layout
 
-    async def end(self) -> None:
+    async def end(self, verdicts: Mapping[Address, Verdict]) -> None:
         """End the pause by opening the paused rows. All else stays as runtime has it, whoever has changed it."""
         if not self._paused:
             return
@@ -239,7 +241,9 @@ class ProxyPause:
         former = staging.redefinitions
         for edit in former:
             await self._proxy.edit(edit)
-        await reopen(self._run, self._proxy, self._memory, {k: staging.fallback[k].status for k in staging.paused})
+        await reopen(
+            self._run, self._proxy, self._memory, {k: staging.fallback[k].status for k in staging.paused}, verdicts
+        )
         self._paused, self._loaded = False, staging.fallback
         for edit in former:
             await self._proxy.edit(edit.reversed())
@@ -259,13 +263,23 @@ class ProxyPause:
             await self._memory.restore(self.staging.before)
 
 
-async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, paused: dict[RowKey, str | None]) -> None:
-    """End a pause on one proxy. `paused` has the status that each paused row had before, where that is known."""
-    definitions = run.planned(proxy.address).elections()
+async def reopen(
+    run: Run,
+    proxy: ClaimedProxy,
+    memory: StagedMemory,
+    paused: dict[RowKey, str | None],
+    verdicts: Mapping[Address, Verdict],
+) -> None:
+    """End a pause on one proxy.
+
+    `paused` has the status that each paused row had before, where that is known. `verdicts` place a handover's servers.
+    """
+    planned = run.planned(proxy.address)
+    definitions = planned.elections()
 
     async def stage() -> None:
         runtime = as_running(await memory.read(Layer.RUNTIME), definitions)
-        await memory.stage_anyway(reopened(runtime, definitions, paused))
+        await memory.stage_anyway(placed_by(verdicts, reopened(runtime, definitions, paused), planned))
 
     looked = proxy.now()
     await stage()

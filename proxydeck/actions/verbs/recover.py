@@ -40,6 +40,8 @@ class Recover(JournalIntent):
     complete: bool | None = None
     # Leave alone what somebody has changed again since.
     keep: bool = False
+    # Only end the pause of a handover, on the proxies that answer.
+    first_aid: bool = False
 
     async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
         """Wait until it is clear whether the console of each claim is alive, then read.
@@ -77,6 +79,8 @@ class Recover(JournalIntent):
         if not complete and (lost := recovery.lost_secrets(entry, snapshot)):
             raise _cannot_revert(entry, lost)
         way = RecoveryPlanner(entry, complete, self.keep)
+        if self.first_aid:
+            return way.first_aid(context)
         plan = way.plan(context)
         rows = [edit if complete else edit.reversed() for edit in entry.rows]
         notes = [NO_PASSWORDS] if len(without_logins(rows)) < len(rows) else []

@@ -17,8 +17,17 @@ from proxydeck.errors import DeckError, InputError
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.edits import SERVERS_TABLE, Change, Guard, NodeEdit, Statement, hostgroup_option, joined
-from proxydeck.model.node import GROUP_PRIMARY
+from proxydeck.model.edits import (
+    SERVERS_TABLE,
+    Change,
+    Guard,
+    NodeEdit,
+    Statement,
+    hostgroup_option,
+    joined,
+    with_node_edits,
+)
+from proxydeck.model.node import GROUP_PRIMARY, SOURCE
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
@@ -54,14 +63,16 @@ class Remove(Intent):
         only = self.hostgroup if is_alone else None
         whole, drain = _deletion(snapshot, cluster, node, only), operations.drain_for_removal(member, only)
         unsaved = replace(context, options=replace(context.options, save=False))
-        draft = Draft(unsaved, Change(whole.title, group, node, drain.edits, drain.node_edits, already=""))
+        draft = Draft(unsaved, Change(whole.title, group, node, already="").including(drain))
         draft.add_usual_steps()
         draft.add_wait_until_unused(node, None if only is None else [only])
         # Deleting the rows closes their connections.
         first = draft.plan(closes_idle=False)
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
-        second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node, only))
+        # The monitor's last checks are from before any change of primary.
+        deletion = replace(_deletion(drained, cluster, node, only), failed=first.handover.nodes if first.handover else ())
+        second = plan_change(replace(context, snapshot=drained), deletion)
         saving = [step for step in second.steps if isinstance(step, Copy)]
         deleting = _DeleteRows(node, group, only, [step for step in second.steps if step not in saving])
         before = {role.node: role for role in reversed((*first.roles, *second.roles))}
@@ -84,6 +95,7 @@ class Remove(Intent):
             blockers=first.blockers,
             temporary=first.temporary,
             node_edits=first.node_edits,
+            handover=first.handover,
             writers=first.writers,
             confirm_names=tuple(filter(None, (member.name, node.host, str(node)))),
             rows=tuple(joined(first.rows, second.rows)),
@@ -185,14 +197,15 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
         staging = stagings[proxy.address]
         return with_servers(with_servers(proxy, Layer.MEMORY, staging.after), Layer.RUNTIME, staging.final)
 
-    return snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
+    after = snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
+    return with_node_edits(after, plan.node_edits) if plan.handover else after
 
 
 def _on_server(edits: Sequence[NodeEdit]) -> str:
     if not edits:
         return "The server itself is not changed."
-    if edits[0].variable == GROUP_PRIMARY:
-        return "Another member becomes the group's primary first."
+    if any(edit.variable in (GROUP_PRIMARY, SOURCE) for edit in edits):
+        return "Another server becomes the primary first."
     return (
         f"The server KEEPS {edits[0].variable}={edits[0].after}, so every other proxy and balancer stops using it too. "
         "`proxydeck add` or `undo` ends that."

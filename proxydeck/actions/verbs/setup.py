@@ -1,7 +1,4 @@
-"""`setup`: from one node's address to a monitored cluster that takes traffic.
-
-It builds Galera hostgroups and no others, so it names that topology.
-"""
+"""`setup`: from one node's address to a monitored cluster that takes traffic. Its topology's `Blueprint` says how."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
@@ -17,7 +14,7 @@ from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, parse_address
-from proxydeck.model.config import Definition, Kind
+from proxydeck.model.config import Definition
 from proxydeck.model.edits import Change, Edit, Guard
 from proxydeck.model.monitor import Health
 from proxydeck.model.node import NodeState
@@ -27,11 +24,12 @@ from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.variables import parse_number
-from proxydeck.observe.discovery import Discovery, discover
+from proxydeck.observe.discovery import Discovery, discover_any
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import read_programs
 from proxydeck.rules import driver_rules
 from proxydeck.rules.split_rows import checks_for_users
+from proxydeck.topology.blueprint import NO_SPLIT
 
 NODE_PORT = 3306
 # The fields of a Definition that can be given: the option's name, and the lowest and highest value.
@@ -84,7 +82,7 @@ class Setup(Intent):
         return {key: parse_number(FIELDS[key][0], text, *FIELDS[key][1:]) for key, text in self.given.items()}
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot, found = await discover(observer, self._seeds)
+        snapshot, found = await discover_any(observer, self._seeds)
         members = {address: snapshot.nodes[address] for address in found.members}
         setups = [SetupRows(p, members) for p in snapshot.answering if _why_unreadable(p) is None and members]
         trials = [await self._try_monitor(observer.network, snapshot, setup) for setup in setups]
@@ -109,11 +107,12 @@ class Setup(Intent):
         setup.monitor(self.monitor_user, self.monitor_password)
         # Only nodes in service count, because the log also keeps the checks of removed nodes, which may have used
         # another login.
-        elected = (cluster for cluster in snapshot.clusters_of(proxy) if cluster.definition.kind is Kind.GALERA)
+        elected = (cluster for cluster in snapshot.clusters_of(proxy) if cluster.definition.kind is setup.topology.kind)
         routed = (m for cluster in elected for m in cluster.members if m.role.present)
         proven = {m.address for m in routed if not (setup.edits or m.failed_check or m.checks_stale)}
         nodes = {node: tls for node, tls in setup.tls().items() if node not in proven}
-        return await LoginTrial.of(network, snapshot, nodes, user, password)
+        needs = setup.blueprint.monitor_needs(next(iter(setup.members.values())), proxy)
+        return await LoginTrial.of(network, snapshot, nodes, user, password, needs)
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -121,12 +120,13 @@ class Setup(Intent):
         # A node that cannot write now ranks last, so that it does not take the writer when it recovers.
         ranked = sorted(found.members, key=lambda address: not _is_writable(snapshot.nodes[address]))
         members = {address: snapshot.nodes[address] for address in ranked}
-        name = context.options.cluster or members[ranked[0]].values.get("wsrep_cluster_name", "")
         setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
+        self._check_fit(setups[0])
+        name = context.options.cluster or setups[0].blueprint.name(members[ranked[0]])
         definitions = self._define(setups, name, snapshot)
         edits = [edit for setup in setups for edit in setup.edits]
         notes = [*_missing_member_notes(found), *self._notes(context, setups)]
-        guards = [*self._guards(), *_scripts(snapshot, setups, definitions), *(g for b in setups for g in b.guards)]
+        guards = [*self._guards(), *_scripts(setups, definitions), *(g for b in setups for g in b.guards)]
         guards += _objections_to_driver_rule(snapshot, edits)
         routing = [catalog.USERS] * bool(self.app_user) + [catalog.RULES] * (self.split or self.driver_rule)
         change = Change(
@@ -153,10 +153,10 @@ class Setup(Intent):
         model = next((setup for setup in setups if setup.existing()), None)
         known = model.existing() if model else None
         name = known.comment if known else name
-        definitions = []
+        definitions, own = [], [key for key in FIELDS if key in setups[0].blueprint.columns]
         for setup in setups:
             setup.model = None if setup is model else model
-            given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
+            given = {key: getattr(known, key) for key in own} if known and not setup.existing() else None
             definitions.append(self._add_rows(setup, given or self._fields(), name, snapshot))
             known = known or definitions[0]
         return definitions
@@ -194,11 +194,21 @@ class Setup(Intent):
                 raise InputError("`setup` asks the nodes for their cluster. Give --node-user: any account will do.")
             if state.error:
                 raise LinkError(state.error)
-            if not state.uuid:
-                raise InputError(f"{seed} is not a Galera node. Give the address of one, not a proxy's.")
+            if not state.is_member and seed not in self.found.spelling:
+                raise InputError(f"{seed} is not a database server. Give the address of one, not a proxy's.")
             if seed not in self.found.spelling:
                 raise InputError(f"{seed} is in another cluster than {self._seeds[0]}. Set up one cluster at a time.")
         return self.found
+
+    def _check_fit(self, setup: SetupRows) -> None:
+        """Raise unless the options and the servers suit the topology."""
+        topology, blueprint = setup.topology, setup.blueprint
+        if unused := [FIELDS[key][0] for key in self.given if key not in blueprint.columns]:
+            raise InputError(f"{self._seeds[0]} needs {topology.name} hostgroups, which have no {unused[0]}. Drop it.")
+        if self.split and not blueprint.can_split:
+            raise Refused(f"--split does not work on {topology.name}. {NO_SPLIT} Nothing was changed.")
+        if why := blueprint.why_not(list(setup.members.values())):
+            raise Refused(f"{why} Nothing was changed.")
 
     def _guards(self) -> Iterator[Guard]:
         for trial in self.monitor_trials:
@@ -214,14 +224,12 @@ class Setup(Intent):
             )
 
 
-def _scripts(snapshot: Snapshot, setups: Sequence[SetupRows], definitions: Sequence[Definition]) -> Iterator[Guard]:
+def _scripts(setups: Sequence[SetupRows], definitions: Sequence[Definition]) -> Iterator[Guard]:
     """Refuse if a scheduler script manages the new hostgroups, or any in which these nodes are now."""
     for setup, definition in zip(setups, definitions, strict=True):
         present = {row.hostgroup for row in setup.proxy.servers() if row.address in setup.members}
         hostgroups = [definition, *(Definition(group, group, group, group) for group in sorted(present))]
-        scripts = (
-            script for each in hostgroups for script in snapshot.topologies[Kind.GALERA].managers(setup.proxy, each)
-        )
+        scripts = (script for each in hostgroups for script in setup.topology.managers(setup.proxy, each))
         for script in dict.fromkeys(scripts) if setup.edits else ():
             yield Guard(
                 "scheduler-managed",
@@ -245,7 +253,7 @@ def _missing_member_notes(found: Discovery) -> Iterator[str]:
     if len(found.members) < found.size:
         yield (
             f"Only {len(found.members)} of the cluster's {found.size} members were found. "
-            "Unless the others are arbitrators, give their addresses too."
+            "Give the addresses of the others too, unless they are arbitrators or should get no traffic."
         )
         yield from found.passed_over
 
@@ -253,7 +261,7 @@ def _missing_member_notes(found: Discovery) -> Iterator[str]:
 def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
     """The definition and the nodes that an earlier set-up put in memory but did not load."""
     proxy = setup.proxy
-    if all(each.writer != definition.writer for each in proxy.elections()):
+    if all(each.writer != definition.writer for each in setup.definitions(Layer.RUNTIME)):
         yield str(definition.writer)
     running = proxy.nodes_in(definition)
     yield from (address for address in setup.members if address not in running)

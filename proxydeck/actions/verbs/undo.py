@@ -78,9 +78,8 @@ class Undo(JournalIntent):
                 f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
                 "cannot be undone. Use `proxydeck user set` or `user remove`."
             )
-        node_edits, changed = recovery.node_edits_now(context.snapshot, (edit.reversed() for edit in entry.node_edits))
-        conflicts += (edit.subject for edit in changed)
-        guards = [recovery.changed_since(conflicts)] if conflicts else []
+        on_nodes, changed = _on_nodes(context.snapshot, entry)
+        guards = [recovery.changed_since([*conflicts, *changed])] if conflicts or changed else []
         guards += self._later_secrets(edits)
         guards += absent_proxies(entry, context.snapshot)
         guards += _reopened_unready(context.snapshot, edits)
@@ -93,7 +92,9 @@ class Undo(JournalIntent):
                 "writer would skip all query rules. It does nothing else."
             )
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
-        change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
+        change = Change(title, entry.cluster, None, edits, guards=guards, notes=notes, already=already).including(
+            on_nodes
+        )
         plan = replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
         return _without_silent_proxies(context, entry, plan)
 
@@ -125,6 +126,25 @@ class Undo(JournalIntent):
                 names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
                 fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
                 yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _on_nodes(snapshot: Snapshot, entry: Entry) -> tuple[Change, list[str]]:
+    """What takes back the entry's changes to nodes, and the names of those that have been changed again since."""
+    handover = entry.handover(snapshot)
+    if handover is None:
+        edits, changed = recovery.node_edits_now(snapshot, (edit.reversed() for edit in entry.node_edits))
+        return Change(node_edits=edits), [edit.subject for edit in changed]
+    if handover.former is None or handover.by_command:
+        advice = f"Run `proxydeck promote {handover.former or 'NODE'}{' --command ...' * handover.by_command}`."
+        why = "the journal keeps no command" if handover.by_command else "there was no primary before it"
+        raise InputError(f"`{entry.title}` cannot be undone: {why}. {advice}")
+    # The way back is a promotion like any other, of the servers as they are now.
+    cluster = snapshot.one_cluster(str(entry.cluster))
+    if handover.former not in cluster.by_address:
+        return Change(notes=[f"The primary stays. `proxydeck promote {handover.former}` then moves it back."]), []
+    back = operations_of(snapshot, cluster).promote(cluster.by_address[handover.former], even_if_drained=True)
+    is_other = not set(cluster.writers) <= set(handover.parties)
+    return Change(node_edits=back.node_edits, guards=back.guards, notes=back.notes), ["The primary"] * is_other
 
 
 def _without_silent_proxies(context: Context, entry: Entry, plan: Plan) -> Plan:

@@ -17,7 +17,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import causes
 from proxydeck.topology.galera.node import DONOR
-from proxydeck.topology.replication_hostgroups import LAG_CHECKS
+from proxydeck.topology.replication.topology import LAG_CHECKS
 
 # Flow control is reported if it pauses replication for at least this share of the time.
 _PAUSED = 0.1

@@ -11,6 +11,7 @@ from proxydeck.model.config import Kind
 from proxydeck.model.monitor import failure
 from proxydeck.model.text import plural, some
 from proxydeck.observe import causes
+from proxydeck.topology import move_of
 from proxydeck.topology.galera.node import GaleraFacts
 
 
@@ -34,11 +35,13 @@ def _why_no_writer(scope: ClusterScope, cause: str) -> Evidence:
         return Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
     if definition.max_writers == 0:
         return Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
-    if scope.staged_rows(definition):
+    if scope.staged_rows(definition) or scope.cluster.paused:
+        ends = "ProxySQL's next check ends the pause. `proxydeck recover` ends it too, and cleans up."
+        stays = "Nothing in ProxySQL ends this pause. If it lasts, run `proxydeck recover`."
         return Evidence(
             f"An action has paused new transactions in writer hostgroup {definition.writer}, "
             "or was cut off during its pause.",
-            "ProxySQL's next check ends the pause. `proxydeck recover` ends it too, and cleans up.",
+            stays if move_of(definition).has_handovers else ends,
         )
     roles = some(f"{member.address} is {member.role} ({causes.trouble_of(member)})" for member in scope.members)
     message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."

@@ -13,6 +13,7 @@ from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
+from proxydeck.topology.galera.blueprint import GaleraBlueprint
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.move import Move, Placing, RowKey, last_writer
 from proxydeck.topology.operations import ClusterOperations, new_row, row_tls, weighed
@@ -164,6 +165,7 @@ class NodeOperations(ClusterOperations):
 
 class GaleraOperations(NodeOperations):
     move = ElectedMove
+    blueprint = GaleraBlueprint()
     verbs = (*NodeOperations.verbs, "promote", "reject", "accept", "keep-writer", "bootstrap", "restart")
 
     def choices(self, member: Member) -> set[str]:

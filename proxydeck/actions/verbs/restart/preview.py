@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from typing import TypeVar
@@ -11,8 +10,8 @@ from typing import TypeVar
 from proxydeck.actions.planning import guards, session_plan
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
+from proxydeck.actions.switch import command
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
 from proxydeck.actions.verbs.restart.watching import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.errors import InputError, LinkError, Refused
@@ -69,15 +68,14 @@ def find_nodes(snapshot: Snapshot, request: RestartRequest) -> tuple[Cluster, tu
     return cluster, tuple(dict.fromkeys(member.address for member in members))
 
 
-def cluster_id(cluster: Cluster) -> str:
-    """The id that most of the nodes give their cluster. It is the same through every proxy and definition."""
+def cluster_id(snapshot: Snapshot, cluster: Cluster) -> str:
+    """The cluster's id. It is the same through every proxy and definition."""
     states = [member.state for member in cluster.members if member.state]
     if all(state.error for state in states):
         raise LinkError(f"No node of {cluster.definition.name} answers. {states[0].error if states else ''}")
-    known = Counter(m.state.uuid for m in cluster.members if m.state and m.state.uuid and not m.lacks_quorum)
-    if not known:
+    if (known := operations_of(snapshot, cluster).cluster_id) is None:
         raise Refused(f"No node of {cluster.definition.name} has quorum. See `proxydeck status`. Nothing was changed.")
-    return known.most_common(1)[0][0]
+    return known
 
 
 def writers_last(snapshot: Snapshot, cluster: Cluster, nodes: Sequence[Address], turn: Turn | None) -> list[Address]:
@@ -101,6 +99,8 @@ class RestartPreview:
     # The record of the cluster's last run, whether or not this one resumes it.
     last: RestartRecord | None
     rival: Guard | None
+    # The reviewed plan of each drain that changes an asynchronous primary.
+    handovers: Mapping[Address, Plan] = field(default_factory=dict)
 
     @property
     def resumed(self) -> RestartRecord | None:
@@ -176,7 +176,7 @@ class RestartPreview:
         name, is_writer = cluster.by_address[node].called, node in cluster.writers
         # While the last run's node is out, the turns of the other nodes cannot be foreseen.
         is_foreseen = not after_recovery and (last is None or (own is not None and own.stage is TurnStage.DRAINING))
-        drain = Drain(str(node)).plan(self.context) if is_foreseen else None
+        drain = (self.handovers.get(node) or Drain(str(node)).plan(self.context)) if is_foreseen else None
         undrains = own.undrain if own else not is_drained(self.context.snapshot, cluster, node)
         part = Plan(
             "",
@@ -231,7 +231,7 @@ class RestartPreview:
             moves = f", which makes {listing(drain.predicted_writers)} the writer" if drain else ""
             is_switch = drain is not None and drain.writers != drain.predicted_writers
             variables = " ".join(f"{key}={value}" for key, value in command.node_variables(node, member.name).items())
-            yield RestartStep(f"{name}: check quorum, the other nodes, backups and state transfers")
+            yield RestartStep(f"{name}: check that the others can do without it, and that no backup is running")
             yield RestartStep(f"{name}: drain it{moves * is_switch}", drain.statements if drain else ())
             yield RestartStep(f"{name}: check again, and run the command with {variables}")
         if stage is TurnStage.RUNNING:
@@ -239,7 +239,7 @@ class RestartPreview:
         if stage is not TurnStage.RESTARTED:
             otherwise = "" if stage is TurnStage.DRAINING else ", and run the command again if it has not"
             yield RestartStep(f"{name}: confirm that it has restarted{otherwise}")
-        yield RestartStep(f"{name}: wait until it is Synced, and ProxySQL has seen that")
+        yield RestartStep(f"{name}: wait until it is {self.check.operations.rejoined}, and ProxySQL has seen that")
         if undrains:
             yield RestartStep(f"{name}: undrain it, and wait until it serves")
 

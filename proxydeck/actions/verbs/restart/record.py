@@ -12,16 +12,16 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, field
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import LIFETIME
 from proxydeck.actions.records.claim import Lease
 from proxydeck.actions.retries import retried
+from proxydeck.actions.switch.command import CommandProcess
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, InputError, Refused, StatementError
 from proxydeck.frozen import frozen
@@ -48,11 +48,6 @@ class TurnStage(str, Enum):
     RESTARTED = "restarted"
 
 
-class CommandProcess(NamedTuple):
-    host: str
-    pid: int
-
-
 @frozen
 class Turn:
     """The node that the run has taken out."""
@@ -64,6 +59,8 @@ class Turn:
     # The latest second in which the server can have started before the command, on the node's clock.
     started: int | None = None
     process: CommandProcess | None = None
+    # Those of the node's values before the command that a restart may lose.
+    before: Mapping[str, str] = field(default_factory=dict)
 
 
 @frozen

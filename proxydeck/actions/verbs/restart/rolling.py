@@ -16,6 +16,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.records.journal import new_entry
 from proxydeck.actions.retries import RetryingNetwork
 from proxydeck.actions.run import Progress
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.restart.preview import (
     RestartPreview,
@@ -78,9 +79,11 @@ class RollingRestart:
         options = replace(request.options, cluster=str(cluster.definition.writer))
         request, context = replace(request, options=options), replace(context, options=options)
         proxies = [proxy.address for proxy in snapshot.answering]
-        store = RestartStore(self._network, proxies, cluster_id(cluster), self._folder)
+        store = RestartStore(self._network, proxies, cluster_id(snapshot, cluster), self._folder)
         check = await ClusterCheck.read(self._network, snapshot, cluster)
-        preview = RestartPreview(request, context, check, nodes, *await store.read())
+        primaries = [node for node in nodes if node in cluster.writers and check.operations.move.has_handovers]
+        handovers = {node: (await self._executor.propose(Drain(str(node)), options)).plan for node in primaries}
+        preview = RestartPreview(request, context, check, nodes, *await store.read(), handovers)
         record = preview.first_record()
         return RestartProposal(preview, record, preview.plan(record), store)
 

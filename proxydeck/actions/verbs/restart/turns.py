@@ -16,11 +16,11 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.run import Progress
+from proxydeck.actions.switch import command
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.preview import RestartRequest, command_running, writers_last
-from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord, RestartStore, Turn, TurnStage
+from proxydeck.actions.verbs.restart.record import RestartRecord, RestartStore, Turn, TurnStage
 from proxydeck.actions.verbs.restart.watching import POLL, ClusterWatch, has_drain_mark, is_drained
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import Exit
@@ -148,14 +148,17 @@ class Turns:
 
     async def _drain(self, node: Address, turn: Turn | None) -> Turn:
         watch = self.watch
-        self.say(f"{watch.name(node)}: checking quorum, the other nodes and backups")
+        self.say(f"{watch.name(node)}: checking the other nodes and backups")
         await self._check(node, is_ours=turn is not None)
         # This stops the run before the drain if the node is down.
         await self._old_start(node, turn)
         is_open = not has_drain_mark(watch.snapshot, node)
         undrain = (turn is not None and turn.undrain) or not is_drained(watch.snapshot, watch.cluster, node)
         turn = await self._note(
-            Turn(node, TurnStage.DRAINING, undrain, turn.started if turn else None), everywhere=True
+            replace(
+                turn or Turn(node, TurnStage.DRAINING, undrain), stage=TurnStage.DRAINING, undrain=undrain, process=None
+            ),
+            everywhere=True,
         )
         self.say(f"{watch.name(node)}: draining")
         before = len(self.outcomes)
@@ -180,9 +183,12 @@ class Turns:
         node, watch, request = turn.node, self.watch, self.request
         # A drain can take a while, in which another node may have failed or a backup may have begun.
         await self._check(node, is_ours=True, must_be_idle=True)
-        turn = replace(turn, started=await self._old_start(node, turn))
+        # What an earlier run has noted stands, because the node may have restarted since.
+        turn = replace(
+            turn, started=await self._old_start(node, turn), before=turn.before or watch.values_to_keep(node)
+        )
 
-        async def announce(process: CommandProcess) -> None:
+        async def announce(process: command.CommandProcess) -> None:
             watch.heed_interruption()
             await self._note(replace(turn, stage=TurnStage.RUNNING, process=process), everywhere=True)
             self.commanded.append(node)
@@ -222,7 +228,8 @@ class Turns:
 
     async def _bring_back(self, turn: Turn, *, is_last: bool) -> None:
         node, name, request = turn.node, self.watch.name(turn.node), self.request
-        self.say(f"{name}: restarted, waiting until it is Synced")
+        self.say(f"{name}: restarted, waiting until it is {self.watch.operations.rejoined}")
+        await self.watch.send_back_to_work(node, turn.before, request.sync_timeout)
         if why := await self.watch.reaches(node, Goal.SYNCED, request.sync_timeout):
             raise Halt.stop(f"{name} has not rejoined after {request.sync_timeout:g} s (--sync-timeout): {why}.")
         if not turn.undrain:

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.run import Progress
-from proxydeck.connect.link import Network
-from proxydeck.errors import DeckError, LinkError
+from proxydeck.connect.link import Network, patience
+from proxydeck.errors import DeckError, LinkError, StatementError
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
@@ -20,10 +20,14 @@ from proxydeck.model.text import some
 from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.observe.before_restart import StartTime, read_backup, read_start_time, read_votes
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import operations_of
+from proxydeck.topology.operations import Operations
 
 POLL = 0.5
 # A wait that goes on for the same reason is mentioned again after this many seconds.
 _REMIND_EVERY = 30
+# A member may take this many seconds to answer the statement with which it joins its group.
+_SLOW_START = 120
 
 
 @frozen
@@ -35,7 +39,7 @@ class ClusterCheck:
 
     snapshot: Snapshot
     cluster: Cluster
-    votes: Mapping[Address, int]
+    votes: Mapping[Address, int | None]
     backups: Mapping[Address, str]
 
     @classmethod
@@ -43,9 +47,9 @@ class ClusterCheck:
         topology, votes, backups = snapshot.topology_of(cluster), {}, {}
         for member in cluster.members:
             node, state, link = member.address, member.state, network.node(member.address)
-            if link and state and state.is_member and topology.members:
+            if link and state and state.is_member:
                 try:
-                    votes[node] = await read_votes(link, topology.members)
+                    votes[node] = await read_votes(link, topology.members) if topology.members else state.votes
                     backup = state.transfer or await read_backup(link, state.frame, topology)
                 except DeckError as error:
                     backup = f"cannot be asked about backups ({str(error).rstrip('.')})"
@@ -53,10 +57,15 @@ class ClusterCheck:
                     backups[node] = backup
         return cls(snapshot, cluster, votes, backups)
 
+    @property
+    def operations(self) -> Operations:
+        return operations_of(self.snapshot, self.cluster)
+
     def guards(self, node: Address, *, is_ours: bool) -> Iterator[Guard]:
         """The objections to restarting the node. `is_ours` says that this run has already taken it out."""
         yield from self._quorum(self.cluster.by_address[node])
         yield from self._replicas(self.cluster.by_address[node])
+        yield from self.operations.why_not_spare(self.cluster.by_address[node])
         for member in self.cluster.members:
             is_target = member.address == node
             if backup := self.backups.get(member.address):
@@ -78,7 +87,8 @@ class ClusterCheck:
         snapshot = self.snapshot
         names = {str(source.address), f"{source.name}:{source.address.port}"}
         others = (each for each in snapshot.every_cluster if snapshot.matters(each))
-        fed = (m for each in others for m in each.serving if m.state and m.state.source in names)
+        served = (m for each in others for m in each.serving if not self.operations.repoints(source, m))
+        fed = (m for m in served if m.state and (m.state.source in names or m.source == source.address))
         if replicas := some(dict.fromkeys(member.called for member in fed)):
             yield Guard(
                 "feeds-replica",
@@ -103,7 +113,7 @@ class ClusterCheck:
         if not member.synced or member.facts is None or member.facts.rejects or member.facts.maintenance:
             return f"{name} is out of service ({member.state_word}). Bring it back first."
         if why := why_apart(self.cluster, member):
-            return f"{name} is Synced, but {why}."
+            return f"{name} is {self.operations.rejoined}, but {why}."
         if any(view.by_address[node] not in view.serving for view in views):
             return f"ProxySQL is not using {name}. See `proxydeck status`."
         return None
@@ -124,7 +134,7 @@ def why_apart(cluster: Cluster, member: Member) -> str | None:
     """Why a Synced node is not in one cluster with the others. A command that bootstraps a node causes this."""
     states = [each.state for each in cluster.members if each.state and each.synced]
     own = member.state
-    if own is None or own not in states:
+    if own is None or own.uuid is None or own not in states:
         return None
     with_same_uuid = sum(state.uuid == own.uuid for state in states)
     if 2 * with_same_uuid <= len(states):
@@ -160,6 +170,39 @@ class ClusterWatch:
         await self.read(node)
         return await ClusterCheck.read(self._observer.network, self.snapshot, self.cluster)
 
+    @property
+    def operations(self) -> Operations:
+        return operations_of(self.snapshot, self.cluster)
+
+    def values_to_keep(self, node: Address) -> dict[str, str]:
+        state = self.cluster.by_address[node].state
+        return {
+            n: value for n, value in (state.values if state else {}).items() if n in self.operations.kept_across_restart
+        }
+
+    async def send_back_to_work(self, node: Address, before: Mapping[str, str], timeout: float) -> None:
+        """Give a restarted node what it has lost. It is drained, so no client is affected."""
+        network = self._observer.network
+
+        async def find_obstacle() -> str | None:
+            await self.read(node, whole=False)
+            member, login, link = self.cluster.by_address[node], network.replication_login, network.node(node)
+            if member.state is None or member.state.error or link is None:
+                return "it does not answer"
+            for statement in self.operations.rejoining(member, before, (login.user, login.password) if login else ()):
+                self._say(f"  {statement.shown}")
+                try:
+                    with patience(_SLOW_START):
+                        await link.execute(statement.sql)
+                except StatementError as error:
+                    raise Halt.stop(
+                        f"{member.called} refused {statement.shown} with error {error.code}. Read its error log."
+                    ) from None
+            return None
+
+        if before and (why := await self.until(find_obstacle, timeout)):
+            raise Halt.stop(f"{self.name(node)} has restarted, but {why}.")
+
     def name(self, node: Address) -> str:
         member = self.cluster.by_address.get(node)
         return member.called if member else str(node)
@@ -192,7 +235,9 @@ class ClusterWatch:
         async def find_obstacle() -> str | None:
             await self.read(node, whole=False)
             why = obstacle(goal, self.snapshot, self._hostgroup, node, since, patient=True)
-            return why or why_apart(self.cluster, self.cluster.by_address[node])
+            member = self.cluster.by_address[node]
+            why = why or why_apart(self.cluster, member)
+            return why or (self.operations.why_behind(member) if goal is Goal.SYNCED else None)
 
         return await self.until(find_obstacle, timeout)
 

@@ -7,41 +7,50 @@ import socket
 import subprocess
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.model.address import Address
 from proxydeck.settings import shell
 
 # The shell waits for a line before it runs the command. If proxydeck dies before it has recorded the process, the line
 # never comes, so no command can run that a repeat does not know of.
-_GATE = 'read -r go && exec /bin/sh -c "$1" </dev/null'
+_GATE = 'read -r go && exec /bin/sh -c "$1" </dev/null 2>&1'
 _STDERR = 2
 # The seconds between SIGTERM and SIGKILL.
 _GRACE = 5
+
+
+class CommandProcess(NamedTuple):
+    host: str
+    pid: int
+
+
 Announce = Callable[[CommandProcess], Awaitable[None]]
 
 
-def node_variables(node: Address, name: str | None) -> dict[str, str]:
-    return {
-        "PROXYDECK_NODE_HOST": node.host,
-        "PROXYDECK_NODE_PORT": str(node.port),
-        "PROXYDECK_NODE_NAME": name or node.host,
-    }
+def node_variables(node: Address, name: str | None, role: str = "NODE") -> dict[str, str]:
+    values = {"HOST": node.host, "PORT": str(node.port), "NAME": name or node.host}
+    return {f"PROXYDECK_{role}_{key}": value for key, value in values.items()}
 
 
 async def run_command(
-    command: str, environment: Mapping[str, str], timeout: float, stop: asyncio.Event, announce: Announce
+    command: str,
+    environment: Mapping[str, str],
+    timeout: float,
+    stop: asyncio.Event,
+    announce: Announce,
+    output: int = _STDERR,
 ) -> str | None:
     """Run the command once `announce` has returned. Returns how it failed, or None.
 
-    Its output goes to stderr.
+    All that it prints goes to the file descriptor `output`.
     """
     async with contextlib.AsyncExitStack() as stack:
         try:
             process = await stack.enter_async_context(
                 shell.started(
-                    _GATE, "sh", command, environment=environment, stdin=subprocess.PIPE, stdout=_STDERR, grace=_GRACE
+                    _GATE, "sh", command, environment=environment, stdin=subprocess.PIPE, stdout=output, grace=_GRACE
                 )
             )
         except (OSError, ValueError) as error:

@@ -1,16 +1,15 @@
 """Replication hostgroups: a server that is read-only by the definition's check_type is a reader, any other a writer."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
-from typing import ClassVar
+from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Kind, Server
-from proxydeck.model.edits import Guard
 from proxydeck.model.frame import NodeFrame, Record, Table
 from proxydeck.model.monitor import Check, Checks, Health, Log, Tables, Timing, Verdict, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
@@ -18,17 +17,29 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
-from proxydeck.model.versions import release
+from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.topology import jobs, members, server
 from proxydeck.topology.monitors import LOG_KEY, CheckingMonitor, by_node, logged_check, node_and_time, two_hostgroups
-from proxydeck.topology.move import FollowedMove
-from proxydeck.topology.operations import Operations, unseen
-from proxydeck.topology.server import ServerFacts
+from proxydeck.topology.replication.channel import Channel
+from proxydeck.topology.replication.dialect import dialect_of
+from proxydeck.topology.server import ServerFacts, source_of
 
 CHECKS, LAG_CHECKS = "mysql_server_read_only_log", "mysql_server_replication_lag_log"
-_WRITER_READS = "mysql-monitor_writer_is_also_reader"
+WRITER_READS = "mysql-monitor_writer_is_also_reader"
 # A lag counts for this many seconds after it was measured. ProxySQL measures it every 10 s by default.
 _LAG_LASTS = 60
+
+
+class Rounds(NamedTuple):
+    """Where one kind of check is logged, and how often it is made."""
+
+    log: str
+    variable: str
+    default_ms: int
+
+
+READ_ONLY_ROUNDS = Rounds(CHECKS, "mysql-monitor_read_only_interval", 1000)
+LAG_ROUNDS = Rounds(LAG_CHECKS, "mysql-monitor_replication_lag_interval", 10_000)
 
 
 class ReadOnlyMonitor(CheckingMonitor):
@@ -38,8 +49,8 @@ class ReadOnlyMonitor(CheckingMonitor):
         Log(CHECKS, CHECKS, (*LOG_KEY, "read_only", "error")),
         Log(LAG_CHECKS, LAG_CHECKS, (*LOG_KEY, "repl_lag", "error")),
     )
-    interval_variable = "mysql-monitor_read_only_interval"
-    default_interval_ms = 1000
+    interval_variable = READ_ONLY_ROUNDS.variable
+    default_interval_ms = READ_ONLY_ROUNDS.default_ms
     fact_names = ("read_only", "lag")
     fact_columns = MappingProxyType({"READ_ONLY": "read_only", "LAG": "lag"})
 
@@ -95,7 +106,7 @@ def _placed(definition: Definition, rows: Sequence[Server], verdict: Verdict | N
 
 
 def _writer_reads(variables: Table) -> bool:
-    return (_WRITER_READS, "false") not in variables.rows
+    return (WRITER_READS, "false") not in variables.rows
 
 
 @lru_cache(maxsize=8)
@@ -121,21 +132,18 @@ class Replication(Topology):
     state_title = "REPLICATION"
     monitor = ReadOnlyMonitor()
     node_status = server.STATUS
-    node_variables = (*server.VARIABLES, *server.OTHER_MEANS)
+    node_variables = (*server.VARIABLES, *server.OTHER_MEANS, *server.AS_A_SOURCE)
     further_values = server.FURTHER
     name_variable = "hostname"
 
     def further_sql(self, values: Mapping[str, str]) -> str | None:
-        version = values.get("version", "")
-        if "MariaDB" in version:
-            return "SHOW ALL SLAVES STATUS"
-        return "SHOW REPLICA STATUS" if release(version) >= (8, 0, 22) else "SHOW SLAVE STATUS"
+        return dialect_of(values).status_sql
 
     def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
         """The values, with those of the replication channel that is worst off."""
         if answer is None:
             return {**server.counted(values), "replica_unread": "ON"}
-        channels = [_channel(row) for row in answer.records()]
+        channels = [Channel.of(row).values for row in answer.records()]
 
         def trouble(channel: Mapping[str, str]) -> tuple[bool, int]:
             return {channel["replica_io"], channel["replica_sql"]} != {"Yes"}, number(channel.get("replica_lag"))
@@ -154,31 +162,28 @@ class Replication(Topology):
         )
         checked = {row.address: self.as_checked(nodes[row.address], definition) for row in rows if row.address in nodes}
         found = [members.with_replication(member) for member in members.read_members(proxy, definition, checked)]
-        found = [replace(each, why_unfit=each.why_unfit or _why_writes_fail(each, definition)) for each in found]
+        found = [
+            replace(
+                each,
+                why_unfit=each.why_unfit or _why_writes_fail(each, definition),
+                source=source_of(each.state, checked) if each.state else None,
+            )
+            for each in found
+        ]
         writers = [member.address for member in found if member.role is Role.WRITER]
         if writers:
-            by_address = {str(member.address): member for member in found}
+            by_address = {member.address: member for member in found}
             found = [replace(each, why_unfit=each.why_unfit or _why_cut_off(each, by_address)) for each in found]
-        return members.explained(
-            proxy, definition, found, lambda member: _placement(member, writers, definition.check_type)
-        )
+        paused = [] if writers else _paused(definition, found)
+
+        def placement(member: Member) -> str:
+            return _in_pause(member) if member.address in paused else _placement(member, writers, definition.check_type)
+
+        found = [replace(each, drained=False) if each.address in paused else each for each in found]
+        return replace(members.explained(proxy, definition, found, placement), paused=bool(paused))
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         return jobs.unplaced_managers(proxy, definition)
-
-
-def _channel(row: Record) -> dict[str, str]:
-    # MySQL 8.0.22 renamed the columns.
-    cells = {name.replace("Slave", "Replica").replace("Master", "Source"): cell for name, cell in row.items()}
-    lag = cells.get("Seconds_Behind_Source")
-    return {
-        "replica_io": cells.get("Replica_IO_Running") or "No",
-        "replica_sql": cells.get("Replica_SQL_Running") or "No",
-        "replica_source": f"{cells.get('Source_Host')}:{cells.get('Source_Port')}",
-        # The error's text is left out, because it can quote a statement with its values.
-        "replica_errno": str(number(cells.get("Last_SQL_Errno")) or number(cells.get("Last_IO_Errno"))),
-        **({} if lag is None else {"replica_lag": lag}),
-    }
 
 
 def _why_writes_fail(member: Member, definition: Definition) -> str | None:
@@ -191,7 +196,7 @@ def _why_writes_fail(member: Member, definition: Definition) -> str | None:
     return None
 
 
-def _why_cut_off(member: Member, by_address: Mapping[str, Member]) -> str | None:
+def _why_cut_off(member: Member, by_address: Mapping[Address, Member]) -> str | None:
     """Why a reader does not get the writer's changes. Its sources are followed for as long as they are members."""
     if member.role is not Role.READER or member.drained:
         return None
@@ -202,10 +207,23 @@ def _why_cut_off(member: Member, by_address: Mapping[str, Member]) -> str | None
         if origin.state.stands_alone and origin.facts and origin.facts.read_only:
             source = "nobody" if origin is member else f"{origin.called}, which is not the writer"
             return f"It replicates from {source}, so it serves old data"
-        if origin.role is Role.WRITER or origin.state.source not in by_address:
+        if origin.role is Role.WRITER or origin.source is None:
             break
-        origin = by_address[origin.state.source]
+        origin = by_address[origin.source]
     return None
+
+
+def _paused(definition: Definition, found: Sequence[Member]) -> list[Address]:
+    """The servers that a handover has closed: the primary and one more, neither of them by a drain."""
+    soft = (member for member in found if member.role is not Role.MISSING and all(row.soft for row in member.rows))
+    closed = [member for member in soft if any(weight_before_drain(row) is None for row in member.rows)]
+    has_primary = any(row.hostgroup == definition.writer for member in closed for row in member.rows)
+    return [member.address for member in closed] if has_primary and len(closed) > 1 else []
+
+
+def _in_pause(member: Member) -> str:
+    state = member.state.facts if member.state else None
+    return "Paused for a switch." + (f" It is {'read-only' if state.read_only else 'writable'}." if state else "")
 
 
 def _placement(member: Member, writers: Sequence[Address], checked: str) -> str:
@@ -226,63 +244,3 @@ def _placement(member: Member, writers: Sequence[Address], checked: str) -> str:
     if not facts.read_only:
         return f"{checked} is off, so it becomes a writer at the next check."
     return f"{checked} is on." if member.lag is None else f"{checked} is on. It is {member.lag} s behind."
-
-
-class ReplicationOperations(Operations):
-    move = FollowedMove
-    refusals: ClassVar[Mapping[str, str]] = {
-        **Operations.refusals,
-        "promote": "Promoting a replica means repointing the other replicas, which is the job of a topology "
-        "manager such as orchestrator or replication-manager. ProxySQL then follows read_only by itself.",
-    }
-
-    def unready(self, node: Address) -> list[Guard]:
-        member = self.cluster.by_address[node]
-        facts = member.state.facts if member.state else None
-        is_second = facts and not facts.read_only and member.drained and self.cluster.writers
-        return super().unready(node) or ([_second_writer(self.cluster, node)] if is_second else [])
-
-    def why_foreign(self, node: Address) -> Iterator[Guard]:
-        state = self.snapshot.nodes.get(node)
-        if state is None or state.error:
-            yield unseen(node, state)
-        else:
-            yield from _not_a_replica(self.cluster, self.topology.as_checked(state, self.definition))
-
-    def can_remove_alone(self, member: Member, hostgroup: int) -> bool:
-        """Whether a writer reads too is the one choice of hostgroup that the monitor leaves alone."""
-        return hostgroup == self.definition.reader and len(member.rows) > 1
-
-    def _new_rows(self, row: Server) -> list[Server]:
-        """It joins as a reader. The monitor makes it a writer if it has read_only=0."""
-        return [row.at(self.definition.reader)]
-
-
-def _second_writer(cluster: Cluster, node: Address) -> Guard:
-    checked = cluster.definition.check_type
-    return Guard("target-foreign", f"{node} has {checked} off, so ProxySQL would make it a second writer.")
-
-
-def _not_a_replica(cluster: Cluster, state: NodeState) -> Iterator[Guard]:
-    facts, node = state.facts, state.address
-    if facts is None:
-        return
-    if not facts.read_only and cluster.writers:
-        yield _second_writer(cluster, node)
-    elif facts.read_only and state.values.get("replica_io") is None:
-        yield Guard("target-foreign", f"Nothing shows that {node} replicates from anywhere.")
-    elif not facts.in_sync:
-        yield Guard("target-unhealthy", f"{node} is not replicating ({facts.summary}), so it would serve old data.")
-    elif facts.read_only and cluster.members and state.values["replica_source"] not in _sources(cluster, node):
-        source = state.values["replica_source"]
-        yield Guard("target-foreign", f"{node} replicates from {source}, and nothing shows that to be in this cluster.")
-
-
-def _sources(cluster: Cluster, node: Address) -> Iterator[str]:
-    """The addresses that are known to give this cluster's data: each member's, and a working replica's source."""
-    for member in (member for member in cluster.members if member.address != node):
-        values = member.state.values if member.state else {}
-        hosts = (member.address.host, values.get("hostname"), values.get("report_host"))
-        yield from (f"{host}:{member.address.port}" for host in hosts if host)
-        if member.role is Role.READER and member.synced and not member.why_unfit:
-            yield values.get("replica_source", "")

@@ -1,0 +1,1 @@
+"""A primary with asynchronous replicas. `topology.py` reads one, and `operations.py` changes it."""
