@@ -61,13 +61,16 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes (one for each core)")
     parser.add_argument("--commit", help="run the executor and the sandbox of this commit")
     parser.add_argument("--whole", action="store_true", help="the other topologies, and rules, users and files")
+    parser.add_argument("--handovers", action="store_true", help="changes of an asynchronous primary")
     options = parser.parse_args()
     if options.commit:
         result = on_commit(options.commit, ["--first", str(options.first), "--seeds", str(options.seeds)])
         print(result.stdout + result.stderr, end="")
         return result.returncode
     started, faults, endings, rules, failed = time.monotonic(), Counter(), Counter(), Counter(), 0
-    play = partial(without_trace, "whole_or_nothing" if options.whole else "scenario")
+    play = partial(
+        without_trace, "whole_or_nothing" if options.whole else "handovers" if options.handovers else "scenario"
+    )
     with multiprocessing.Pool(options.jobs) as pool:
         for report in pool.imap(play, range(options.first, options.first + options.seeds), 10):
             faults.update(report.faults)

@@ -28,7 +28,15 @@ class Layers:
             row.key: row for row in read_servers(store.read("runtime_mysql_servers"))
         }
         self.definitions: tuple[Definition, ...] = read_definitions(store.read("runtime_mysql_galera_hostgroups"))
+        self.primaries = self._primaries()
         self.variables = self._variables(Layer.RUNTIME)
+
+    def _primaries(self) -> set[int]:
+        """The writer hostgroups of replication."""
+        return {
+            number(cell)
+            for (cell,) in self._store.read("runtime_mysql_replication_hostgroups").cells("writer_hostgroup")
+        }
 
     @property
     def modules(self) -> dict[str, Module]:
@@ -90,6 +98,7 @@ class Layers:
     def _loaded(self, module: Module) -> None:
         if module is catalog.SERVERS:
             self.definitions = read_definitions(self._store.read("runtime_mysql_galera_hostgroups"))
+            self.primaries = self._primaries()
             self.place(read_servers(self._store.read("runtime_mysql_servers")), lambda row: True)
         if module is catalog.RULES:
             rules = self._store.read("runtime_mysql_query_rules").records()

@@ -58,6 +58,7 @@ class Pool:
             return
         elapsed, self._at = now - self._at, now
         writers = {definition.writer for definition in self._layers.definitions}
+        writers |= self._layers.primaries
         for key, share in self._shares().items():
             queries = elapsed * share * self.demand[key[0]].queries_per_second
             allowed = self._layers.servers[key].record().get("max_connections") != "0"

@@ -39,6 +39,8 @@ class SimReplication:
         self.holder: int | None = None
         self._killed: set[int] = set()
         self._has_login = True
+        # The server that each address and id has turned out to be.
+        self._sources: dict[tuple[str | None, str | None], Address | None] = {}
 
     @property
     def _state(self) -> ServerNode:
@@ -50,8 +52,10 @@ class SimReplication:
 
     @property
     def _source(self) -> "SimReplication | None":
-        found = source_of(self._state, {address: peer._state for address, peer in self.peers.items()})
-        return self.peers[found] if found else None
+        told = self._values().get(SOURCE), self._values().get("replica_source_id")
+        if told not in self._sources:
+            self._sources[told] = source_of(self._state, {address: peer._state for address, peer in self.peers.items()})
+        return self.peers[found] if (found := self._sources[told]) else None
 
     def write(self) -> None:
         """Commit a transaction."""

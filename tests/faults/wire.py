@@ -1,6 +1,7 @@
 """One console's connections to the sandbox, with the delays and failures of real ones."""
 
 import asyncio
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -8,8 +9,9 @@ from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
 
 TIMEOUT = 3.0
+_CONNECTIONS = itertools.count(1_000_002)
 _CHANGE = re.compile(
-    r"(LOAD|SAVE|KILL|SET GLOBAL|(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))"
+    r"(LOAD|SAVE|KILL|SET GLOBAL|STOP |CHANGE |START |RESET |(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))"
 )
 
 
@@ -29,6 +31,7 @@ class Sent:
     error: BaseException | None = None
     # Whether it is carried out in spite of the error.
     arrives: bool = True
+    connection: int = 0
 
     @property
     def changes(self):
@@ -70,11 +73,35 @@ class Wire:
             self._links[server.address] = _Link(self, server)
         return self._links[server.address]
 
+    @property
+    def settings(self):
+        return self.world.sim.settings
+
+    @property
+    def replication_login(self):
+        return self.world.sim.replication_login
+
+    async def ask_as_replica(self, address, sql):
+        return await self.world.sim.ask_as_replica(address, sql)
+
     def fork(self):
-        return self
+        return _Fork(self)
 
     def close(self):
         pass
+
+
+class _Fork:
+    """The same console's, on connections of its own."""
+
+    def __init__(self, wire):
+        self._wire, self._links = wire, {}
+
+    def node(self, address):
+        return self._links.setdefault(address, _Link(self._wire, self._wire.world.sim.node(address)))
+
+    def close(self):
+        self._links.clear()
 
 
 class _Link:
@@ -86,6 +113,7 @@ class _Link:
         self._turn = asyncio.Lock()
         # How often the server had restarted when this connection was made.
         self._connected_to = None
+        self._connection = next(_CONNECTIONS)
 
     @property
     def handshake_version(self):
@@ -103,11 +131,17 @@ class _Link:
             if self._wire.dead:
                 raise Killed
             answer = world.loop.create_future()
-            sent = Sent(self._wire, self._address, sql, world.now)
+            sent = Sent(self._wire, self._address, sql, world.now, connection=self._connection)
             world.later(world.one_way(), self._reach, sent, answer, reconnects)
-            result = await answer
+            try:
+                result = await answer
+            except asyncio.CancelledError:
+                self._connection = next(_CONNECTIONS)
+                raise
             if self._wire.dead:
                 raise Killed
+            if isinstance(result, LinkError):
+                self._connection = next(_CONNECTIONS)
             if isinstance(result, BaseException):
                 raise result
             return result

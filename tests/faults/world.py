@@ -92,20 +92,20 @@ class World:
         rows = admin.layers.servers.values()
         return sorted(str(row.address) for row in rows if row.hostgroup == config.WRITER and row.online)
 
-    def console(self, name, account=None):
-        self.consoles.append(Console(self, name, account or name))
+    def console(self, name, account=None, **executor_options):
+        self.consoles.append(Console(self, name, account or name, executor_options))
         return self.consoles[-1]
 
 
 class Console:
     """One run of the command, by somebody with a journal of their own."""
 
-    def __init__(self, world, name, account):
+    def __init__(self, world, name, account, executor_options):
         self.wire = Wire(world, name)
         self.stop = asyncio.Event()
         self.task = self.plan = self.outcome = self.error = self.applied_at = self.ended_at = None
         self._world = world
-        self._executor = Executor(self.wire, Journal(world.folder / account), clock=world.sim.clock)
+        self._executor = Executor(self.wire, Journal(world.folder / account), clock=world.sim.clock, **executor_options)
 
     def start(self, intent, overrides=(), **options):
         context = contextvars.copy_context()

@@ -71,7 +71,9 @@ class Remove(Intent):
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
         # The monitor's last checks are from before any change of primary.
-        deletion = replace(_deletion(drained, cluster, node, only), failed=first.handover.nodes if first.handover else ())
+        deletion = replace(
+            _deletion(drained, cluster, node, only), failed=first.handover.nodes if first.handover else ()
+        )
         second = plan_change(replace(context, snapshot=drained), deletion)
         saving = [step for step in second.steps if isinstance(step, Copy)]
         deleting = _DeleteRows(node, group, only, [step for step in second.steps if step not in saving])

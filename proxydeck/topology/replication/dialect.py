@@ -132,9 +132,10 @@ class MariaDialect(Dialect):
         return [f"SET GLOBAL gtid_slave_pos='{','.join(map(str, _latest(position)))}'"]
 
     def behind(self, own: Position, other: Position) -> int:
-        # A replica logs a transaction before it commits it, so its log counts only for those that began on it.
-        written = (gtid for gtid in _maria_gtids(own.logged) if str(gtid.server) == own.server_id)
-        committed = [*_maria_gtids(own.other), *written]
+        # A replica logs a transaction before it commits it, so its log counts only up to the last that began on it.
+        logged = _maria_gtids(own.logged)
+        written = {gtid.domain: gtid.sequence for gtid in logged if str(gtid.server) == own.server_id}
+        committed = [*_maria_gtids(own.other), *(g for g in logged if g.sequence <= written.get(g.domain, 0))]
 
         def reached(gtid: _MariaGtid) -> int:
             same = (each for each in committed if each.domain == gtid.domain)
