@@ -158,8 +158,7 @@ def create_table(lab: Lab, name: str, command: Command) -> None:
 
 def committed(lab: Lab) -> int:
     """The cluster's count of transactions, once every node has caught up."""
-    for node in lab.nodes:
-        node.sql("SET wsrep_sync_wait = 1", "SELECT 1 FROM app.hot")
+    lab.galera.catch_up()
     return int(lab.nodes[0].status()["wsrep_last_committed"])
 
 

@@ -99,8 +99,10 @@ class Bench:
         if not application:
             application = APPLICATIONS[name](self.lab, self.files[name], database, split=split)
             self.lab.nodes[0].sql(
-                f"CREATE OR REPLACE DATABASE {database}",
-                f"CREATE OR REPLACE USER {application.login.user} IDENTIFIED BY '{application.login.password}'",
+                f"DROP DATABASE IF EXISTS {database}",
+                f"DROP USER IF EXISTS {application.login.user}",
+                f"CREATE DATABASE {database}",
+                f"CREATE USER {application.login.user} IDENTIFIED BY '{application.login.password}'",
                 f"GRANT ALL ON {database}.* TO {application.login.user}",
             )
         passwords = {
@@ -146,9 +148,10 @@ class Bench:
             case.problems += self.audit(crew.application)
 
     def audit(self, application: Application) -> Iterator[str]:
+        self.lab.galera.catch_up()
         for meaning, query in application.audits:
             for node in self.lab.nodes:
-                if rows := node.sql("SET wsrep_sync_wait = 1", f"USE {application.database}", query):
+                if rows := node.sql(f"USE {application.database}", query):
                     yield f"{node.name} has {len(rows)} {meaning}."
 
     def switches(self, name: str, case: Case, promotions: int, workers: int) -> None:

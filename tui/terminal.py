@@ -38,7 +38,7 @@ _AFTER_ESCAPE, _IDLE_KEY = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
 # Textual's loop blocks once 30 writes are waiting for the terminal. Drawing stops well before that.
 _LONGEST_BACKLOG = 10
 _RETRY_SECONDS = 0.25
-_PLAIN = str.maketrans(f"─━│┌┐└┘●•…▲▼{BARS}{FULL_BAR}", "-=|++++O*~^v_.-=+*##")
+_PLAIN = str.maketrans(f"─━│┌┐└┘├●•…▲▼{BARS}{FULL_BAR}", "-=|+++++O*~^v_.-=+*##")
 
 
 class _Output:

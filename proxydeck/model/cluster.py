@@ -202,6 +202,20 @@ class Cluster:
     def by_address(self) -> Mapping[Address, Member]:
         return {member.address: member for member in self.members}
 
+    def sources_of(self, member: Member) -> list[Address]:
+        """The members through which it gets its changes, the furthest first. A writer is shown as having none."""
+        found: list[Address] = []
+        while member.source and member.role is not Role.WRITER and member.source not in found:
+            found.insert(0, member.source)
+            member = self.by_address[member.source]
+        return found
+
+    @cached_property
+    def as_tree(self) -> Sequence[Member]:
+        """The members, with each replica after its source."""
+        place = {member.address: number for number, member in enumerate(self.members)}
+        return sorted(self.members, key=lambda m: [place[node] for node in (*self.sources_of(m), m.address)])
+
     @property
     def writers(self) -> tuple[Address, ...]:
         return tuple(member.address for member in self.members if member.role is Role.WRITER)

@@ -11,7 +11,8 @@ from proxydeck.model.address import Address
 TIMEOUT = 3.0
 _CONNECTIONS = itertools.count(1_000_002)
 _CHANGE = re.compile(
-    r"(LOAD|SAVE|KILL|SET GLOBAL|STOP |CHANGE |START |RESET |(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))"
+    r"(LOAD|SAVE|KILL|SET GLOBAL|STOP |CHANGE |START |RESET "
+    r"|(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))"
 )
 
 

@@ -232,6 +232,10 @@ class Galera:
     def healthy(self):
         return all(node.synced() and node.status().get("wsrep_cluster_size") == "3" for node in self.nodes)
 
+    def catch_up(self):
+        for node in self.nodes:
+            node.sql("SET wsrep_sync_wait = 1", "SELECT 1 FROM app.hot")
+
     def reset(self):
         """Back to three Synced nodes with their usual variables. This takes milliseconds if none was harmed."""
         for node in self.nodes:

@@ -1,8 +1,12 @@
 """Three servers that replicate without Galera: a primary with two replicas, or a MySQL 8 group."""
 
+import re
 import shutil
 import signal
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from proxydeck.model.address import Address
 from proxydeck.settings.values import Login
@@ -18,6 +22,11 @@ _REPLICATION_ACCOUNT = [
     f"CREATE USER {REPLICATION.user} IDENTIFIED BY '{REPLICATION.password}'",
     f"GRANT REPLICATION SLAVE ON *.* TO {REPLICATION.user}",
 ]
+_GROUP_ACCOUNTS = [
+    *_REPLICATION_ACCOUNT,
+    f"GRANT CONNECTION_ADMIN, BACKUP_ADMIN, GROUP_REPLICATION_STREAM ON *.* TO {REPLICATION.user}",
+    "GRANT SELECT ON performance_schema.* TO monitor",
+]
 _MYSQL = [
     *("--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"),
     *("--mysql-native-password=ON", "--authentication-policy=mysql_native_password"),
@@ -26,7 +35,8 @@ _SEMI_SYNC = ["--plugin-load-add=semisync_source.so", "--plugin-load-add=semisyn
 
 
 class Node(Server):
-    def __init__(self, address, folder, number):
+    def __init__(self, address, folder, number, start):
+        self._start = start
         self.name = f"db{number}"
         self.number = number
         self.address = address
@@ -48,6 +58,15 @@ class Node(Server):
         identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=0"]
         self._child = Child([*server, *where, *identity, *STORAGE, *options], self.log)
 
+    def start(self, wait=True):
+        self._start(self)
+        if wait:
+            self.wait()
+
+    @property
+    def pid(self):
+        return self._child.process.pid
+
     def stop(self):
         self._child.end(signal.SIGTERM)
 
@@ -68,7 +87,7 @@ class _Servers:
         self.site = site
         self.folder = site.folder / name
         self.folder.mkdir()
-        self.nodes = [Node(self._address(number), self.folder, number) for number in (1, 2, 3)]
+        self.nodes = [Node(self._address(number), self.folder, number, self.launch) for number in (1, 2, 3)]
 
     def _address(self, number):
         return Address(self.site.host(20 + number), PORT)
@@ -112,11 +131,14 @@ class Replicas(_Servers):
         self.starts_read_only = True
         self._server = [mysqld, "--no-defaults"] if mysqld else mariadb_command("mariadbd")
         self._first_state = None
+        # Whether they report their addresses in place of their names, so that each can be found from another.
+        self.report_addresses = False
 
     def launch(self, node, *options):
         own = [*_MYSQL, *_SEMI_SYNC] if self.is_mysql else ["--binlog-format=ROW", "--gtid-strict-mode"]
         own += ["--read-only"] * self.starts_read_only
-        node.launch(self._server, f"--report-host={node.name}", "--log-slave-updates", *own, *options)
+        own += [f"--report-host={node.host if self.report_addresses else node.name}", "--log-slave-updates"]
+        node.launch(self._server, *own, *options)
 
     def channel(self, node):
         """Its row of SHOW REPLICA STATUS in MySQL's words, or None."""
@@ -148,10 +170,12 @@ class Replicas(_Servers):
     def follow(self, node, source):
         gtids = "SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1" if self.is_mysql else "SOURCE_USE_GTID=slave_pos"
         login = f"SOURCE_USER='{REPLICATION.user}', SOURCE_PASSWORD='{REPLICATION.password}'"
-        self.change_source(node, f"SOURCE_HOST='{source.host}', SOURCE_PORT={PORT}, {gtids}, {login}")
+        self.change_source(
+            node, f"SOURCE_HOST='{source.host}', SOURCE_PORT={PORT}, {gtids}, {login}, SOURCE_CONNECT_RETRY=1"
+        )
 
-    def catch_up(self):
-        [primary] = self.writable()
+    def catch_up(self, primary=None):
+        [primary] = [primary] if primary else self.writable()
         [(position,)] = primary.sql(f"SELECT @@global.{'gtid_executed' if self.is_mysql else 'gtid_binlog_pos'}")
         wait = f"SELECT {'WAIT_FOR_EXECUTED_GTID_SET' if self.is_mysql else 'MASTER_GTID_WAIT'}('{position}', 30)"
         assert all(node.sql(wait) == [("0",)] for node in self.nodes if node is not primary)
@@ -163,18 +187,57 @@ class Replicas(_Servers):
 
     def reset(self):
         """Servers that a test has changed in any way are replaced."""
-        if not all(node.running for node in self.nodes) or self._state() != self._first_state:
+        if not all(node.running for node in self.nodes) or self._state() != self._first_state or not self._agree():
             self._start()
             self._first_state = self._state()
         self.catch_up()
 
+    def _agree(self):
+        """Whether no replica has a transaction of its own."""
+        self.catch_up()
+        variable = "gtid_executed" if self.is_mysql else "gtid_binlog_state"
+        return (
+            len({frozenset(re.split(r",\s*", node.sql(f"SELECT @@global.{variable}")[0][0])) for node in self.nodes})
+            == 1
+        )
+
+    @contextmanager
+    def watching_for_two_writable(self, every=0.003):
+        """Gives a list, which gets each two nodes that were seen to be writable at one moment."""
+        found, stop, clients = [], threading.Event(), {}
+
+        def is_writable(node):
+            try:
+                clients[node] = clients.get(node) or Client(node.address, DBA)
+                return clients[node].sql("SELECT @@global.read_only") == [("0",)]
+            except (SqlError, OSError):
+                clients.pop(node, None)
+                return False
+
+        def watch():
+            while not stop.wait(every):
+                # The first is asked again, because it may have been closed while the second was being asked.
+                first, *others = [node for node in self.nodes if is_writable(node)] or [None]
+                found.extend((first.name, other.name) for other in others if is_writable(first))
+            for client in clients.values():
+                client.close()
+
+        with ThreadPoolExecutor(1) as pool:
+            watching = pool.submit(watch)
+            try:
+                yield found
+            finally:
+                stop.set()
+            watching.result()
+
     def _state(self):
-        names = "read_only$|semi_sync.*enabled|event_scheduler|log_slave_updates"
+        names = "read_only$|semi_sync.*enabled|event_scheduler|log_slave_updates|report_host"
         variables = [node.sql(f"SHOW GLOBAL VARIABLES WHERE Variable_name REGEXP '{names}'") for node in self.nodes]
         accounts = [node.sql("SELECT * FROM information_schema.USER_PRIVILEGES") for node in self.nodes]
+        accounts += [self[0].sql(sql) for sql in ("SHOW GRANTS FOR app", "SHOW EVENTS FROM app")]
         settings = ("SQL_Delay", "Source_SSL_Allowed", "Connect_Retry", "Replicate_Wild_Ignore_Table")
         channels = [row and [row[name] for name in settings] for row in map(self.channel, self.nodes)]
-        return variables, accounts, channels, self.tree()
+        return self.starts_read_only, variables, accounts, channels, self.tree()
 
     def _start(self):
         if self.is_mysql:
@@ -249,7 +312,7 @@ class Group(_Servers):
             self.launch(node)
         for node in self.nodes:
             node.wait()
-            node.sql("SET sql_log_bin = 0", *_SCHEMA, "GRANT SELECT ON performance_schema.* TO monitor")
+            node.sql("SET sql_log_bin = 0", *_SCHEMA, *_GROUP_ACCOUNTS)
         self[0].sql("SET GLOBAL group_replication_bootstrap_group = ON")
         self.join(self[0])
         self[0].sql("SET GLOBAL group_replication_bootstrap_group = OFF")

@@ -55,6 +55,8 @@ def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, ro
     if row and "hostgroup" in inputs and not inputs["hostgroup"].label:
         known, offered = {**known, "hostgroup": row.hostgroup}, set()
     texts = {f: TextField(i.label, str(getattr(row or member, f)), width=10) for f, i in inputs.items() if i.parse}
+    optional = {f: TextField(i.label, width=40) for f, i in inputs.items() if f in offered and i.metavar}
+    offered -= optional.keys()
     # Each box, with the value that it stands for.
     boxes: dict[str, tuple[TickBox, object]] = {f: (TickBox(i.label), True) for f, i in inputs.items() if f in offered}
     if row and "hostgroup" in inputs.keys() - known.keys():
@@ -62,10 +64,11 @@ def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, ro
 
     def intent() -> Intent:
         typed = {field: (inputs[field].parse or str)(text.value) for field, text in texts.items()}
+        typed |= {field: text.value for field, text in optional.items() if text.value.strip()}
         ticked = {field: value for field, (box, value) in boxes.items() if box.value}
         return cast(Intent, verb(**known, **typed, **ticked))
 
-    fields = [*texts.values(), *(box for box, _ in boxes.values())]
+    fields = [*texts.values(), *optional.values(), *(box for box, _ in boxes.values())]
     return Propose(f"{name} {known.get('node', '')}".rstrip(), intent, fields, cluster)
 
 

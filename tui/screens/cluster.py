@@ -77,7 +77,7 @@ class ClusterView(View[Member]):
         return _node_columns(self.state.snapshot, self.state.history, self.state.cluster) if self.state.cluster else ()
 
     def rows(self) -> Sequence[Member]:
-        return self.state.cluster.members if self.state.cluster else ()
+        return self.state.cluster.as_tree if self.state.cluster else ()
 
     def identity(self, row: Member) -> Hashable:
         return row.address
@@ -149,6 +149,14 @@ class ClusterView(View[Member]):
             self.post_message(verbs.for_node(verb, self.state.snapshot, cluster, member))
 
 
+def _in_tree(cluster: Cluster, member: Member) -> object:
+    """A replica is drawn as a branch of its source."""
+    if not (depth := len(cluster.sources_of(member))):
+        return member.address
+    *_, last = (each for each in cluster.as_tree if each.source == member.source)
+    return f"{'  ' * (depth - 1)}{'└' if last is member else '├'} {member.address}"
+
+
 def _role_text(member: Member) -> str:
     """Roles that call for attention are in capitals, so that they stand out without colour."""
     if member.role in (Role.STANDBY, Role.READER, Role.SERVER):
@@ -189,7 +197,7 @@ def _node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> lis
     counted: Callable[..., Column[Member]] = partial(Column, number=True, measured=True)
     lag = counted("LAG", lambda m: m.lag, spare=7), counted("LAG", lambda m: m.lag, "{} s".format, spare=2)
     columns: list[tuple[object, Column[Member]]] = [
-        (True, Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21)),
+        (True, Column("NODE", partial(_in_tree, cluster), style=lambda m: "bold", shrink=21)),
         (any(map(has_own_name, members)), Column("NAME", lambda m: m.name, spare=1, shrink=12)),
         (True, Column("ROLE", _role_text, style=_role_style)),
         *((True, _role_on(snapshot, proxy, cluster)) for proxy in snapshot.proxies if proxy is not snapshot.proxy),

@@ -34,14 +34,13 @@ class ReplicationOperations(Operations):
     def promote_by(self, command: SiteCommand | None, member: Member, *, even_if_drained: bool) -> Change:
         target = member.address
         change = self._tree().handing_to(target, by_command=command is not None)
-        if not change.node_edits:
-            return replace(change, corrects_runtime=True, already=f"{target} is already the primary.")
         drained = Guard("target-drained", f"{target} is drained, so it would get no writes. Undrain it first.")
         return replace(
             change,
             edits=[edit for cluster in self._siblings(target) for edit in self._roles(cluster, target)],
             guards=[*[drained] * (member.drained and not even_if_drained), *change.guards],
-            command=command,
+            command=command if change.node_edits else None,
+            already=f"{target} is already the primary.",
         )
 
     def drain(self, node: Address, hostgroup: int | None) -> Change:
