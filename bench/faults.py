@@ -1,4 +1,7 @@
-"""Run the fault simulation of tests/faults over many seeds, on this checkout or on the code of an older commit."""
+"""Run the fault simulation of tests/faults over many seeds, on this checkout or on the code of an older commit.
+
+Every fifth seed changes an asynchronous primary. The others act on Galera.
+"""
 
 import argparse
 import multiprocessing
@@ -16,6 +19,8 @@ from tests.faults.rules import Violation
 from tests.faults.scenario import Report
 
 ROOT = Path(__file__).parent.parent
+# An older commit may be unable to move an asynchronous primary.
+HAS_HANDOVERS = (ROOT / "proxydeck/topology/replication/handover.py").exists()
 # The first release has the modules that the simulation imports under other names.
 FIRST_RELEASE_NAMES = {
     "proxydeck.sandbox": "proxydeck.recording.sandbox",
@@ -48,6 +53,7 @@ def on_commit(commit, arguments):
 
 
 def without_trace(module, seed):
+    module = module or ("handovers" if seed % 5 == 4 and HAS_HANDOVERS else "scenario")
     try:
         return import_module(f"tests.faults.{module}").play(seed)._replace(trace=[])
     except Exception as error:
@@ -61,16 +67,14 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes (one for each core)")
     parser.add_argument("--commit", help="run the executor and the sandbox of this commit")
     parser.add_argument("--whole", action="store_true", help="the other topologies, and rules, users and files")
-    parser.add_argument("--handovers", action="store_true", help="changes of an asynchronous primary")
+    parser.add_argument("--handovers", action="store_true", help="only changes of an asynchronous primary")
     options = parser.parse_args()
     if options.commit:
         result = on_commit(options.commit, ["--first", str(options.first), "--seeds", str(options.seeds)])
         print(result.stdout + result.stderr, end="")
         return result.returncode
     started, faults, endings, rules, failed = time.monotonic(), Counter(), Counter(), Counter(), 0
-    play = partial(
-        without_trace, "whole_or_nothing" if options.whole else "handovers" if options.handovers else "scenario"
-    )
+    play = partial(without_trace, "whole_or_nothing" if options.whole else "handovers" if options.handovers else None)
     with multiprocessing.Pool(options.jobs) as pool:
         for report in pool.imap(play, range(options.first, options.first + options.seeds), 10):
             faults.update(report.faults)
@@ -79,6 +83,8 @@ def main():
             if report.violations:
                 failed += 1
                 print(report, flush=True)
+            if report.seed % 1000 == 999:
+                print(f"Played up to seed {report.seed}.", file=sys.stderr, flush=True)
     print(f"{failed} of {options.seeds} seeds broke a rule, in {time.monotonic() - started:.0f} s.")
     for title, counts in (("By rule", rules), ("Faults", faults), ("Endings", endings)):
         print(f"{title}: {', '.join(f'{name} {count}' for name, count in sorted(counts.items())) or 'none'}")

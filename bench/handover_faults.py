@@ -1,4 +1,4 @@
-"""`promote` on real servers, killed after each statement that changes anything, and with a server crashing in its pause.
+"""`promote` on real servers, killed after each statement that changes anything, and with a server that crashes.
 
 This is the part `faults` of bench/handovers.py. The lab's own load runs throughout, and retries nothing.
 """
@@ -63,7 +63,8 @@ def _killing(lab: Lab) -> Iterator[str]:
     result, lost = traffic.result, _lost(lab, traffic.result.acknowledged)
     print(
         f"SIGKILL after each of {number - 1} statements: writes stopped for {result.write_stall:.1f} s at most, "
-        f"{len(result.failed_writes)} of {len(result.acknowledged)} failed, {lost} lost, two writable {len(both)} times.",
+        f"{len(result.failed_writes)} failed and {lost} of {len(result.acknowledged)} lost, "
+        f"two writable {len(both)} times.",
         flush=True,
     )
     yield from ["SIGKILL lost writes, left two writable, or stopped writes for too long."] * bool(

@@ -46,7 +46,7 @@ def console(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """A console for ProxySQL in front of Galera. With no subcommand, it opens full screen."""
+    """A console for ProxySQL, in front of Galera, replicas or a group. With no subcommand, it opens full screen."""
     if context.invoked_subcommand:
         return refuse_early_options(context)
     from proxydeck.tui import launch

@@ -1,4 +1,4 @@
-"""A terminal console for ProxySQL in front of Galera.
+"""A terminal console for ProxySQL.
 
 The supported interface is the `proxydeck` command. Apart from `__version__`, every module here is internal.
 """

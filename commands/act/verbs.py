@@ -164,7 +164,7 @@ def _secret_value(name: str) -> str:
 
 
 def _definition_field(text: str) -> Any:
-    return typer.Option(metavar="N", help=text, rich_help_panel="Galera definition")
+    return typer.Option(metavar="N", help=text, rich_help_panel="Definition")
 
 
 def _account(metavar: str, text: str) -> Any:
@@ -174,7 +174,7 @@ def _account(metavar: str, text: str) -> Any:
 def setup(
     action: ActionOptions,
     nodes: Annotated[
-        list[str], typer.Argument(metavar="NODE...", help="One node's address is enough. The first becomes the writer.")
+        list[str], typer.Argument(metavar="NODE...", help="One node's address is enough. In Galera the first writes.")
     ],
     split: Annotated[bool, typer.Option("--split", help="Add rules that send reads to the readers.")] = False,
     no_driver_rule: Annotated[

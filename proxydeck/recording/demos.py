@@ -7,7 +7,7 @@ from proxydeck.model.text import listing
 from proxydeck.recording.reader import Recording
 
 FOLDER = Path(__file__).with_name("scenarios")
-NAMES = ("crash", "healthy", "maintenance", "donor", "misconfigured", "pinned", "locks", "quorum")
+NAMES = ("crash", "healthy", "maintenance", "donor", "misconfigured", "pinned", "locks", "quorum", "replicas")
 DEFAULT = NAMES[0]
 
 

@@ -58,7 +58,7 @@ async def test_the_last_writer_and_the_last_reader_are_not_cut_off(desk):
 
 @pytest.mark.parametrize(("login", "guard"), [(MONITOR, "monitor-login"), (APP, "app-login")])
 async def test_tls_stays_on_where_an_account_needs_it(desk, monkeypatch, login, guard):
-    async def try_login(address, user, password, tls):
+    async def try_login(address, user, password, tls, then):
         return None if tls or user != login.user else LinkError("No.", LinkCause.LOGIN_REFUSED)
 
     await desk.do(SetOnServer("db1", {"use_ssl": "on"}))
@@ -70,7 +70,7 @@ async def test_tls_stays_on_where_an_account_needs_it(desk, monkeypatch, login, 
 
 @pytest.mark.parametrize("place", [0, 1])
 async def test_tls_is_tried_with_the_logins_of_each_proxy(desk_at, monkeypatch, place):
-    async def try_login(address, user, password, tls):
+    async def try_login(address, user, password, tls, then):
         tried.append((user, tls))
         return None if tls or user != "strict" else LinkError("No.", LinkCause.LOGIN_REFUSED)
 
@@ -85,7 +85,7 @@ async def test_tls_is_tried_with_the_logins_of_each_proxy(desk_at, monkeypatch, 
 
 
 async def test_tls_that_cannot_be_tried_is_refused_only_for_the_last_server(desk, monkeypatch):
-    async def try_login(address, user, password, tls):
+    async def try_login(address, user, password, tls, then):
         return None if tls else LinkError("No.", LinkCause.PLAIN_FORBIDDEN)
 
     desk.sim.sql("UPDATE mysql_servers SET use_ssl = 1", LOAD)

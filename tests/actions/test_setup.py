@@ -276,7 +276,7 @@ async def test_add_refuses_a_node_that_is_not_shown_to_be_a_member(desk_at):
 
 @pytest.mark.parametrize("demand", ["node", "account", "nobody"])
 async def test_add_gives_tls_to_a_node_that_requires_it_where_the_others_do_not(desk, monkeypatch, demand):
-    async def try_login(address, user, password, tls):
+    async def try_login(address, user, password, tls, then):
         assert (user, password) == (MONITOR.user, MONITOR.password)
         return None if tls or demand == "nobody" else LinkError("No.", LinkCause.LOGIN_REFUSED)
 

@@ -139,6 +139,9 @@ async def set_up(draw, loop, folder, proxies):
     reads = {"mysql-monitor_writer_is_also_reader": draw.choice(["true", "true", "false"])}
     sim = simulate(proxies=proxies, clock=lambda: EPOCH + loop.time(), interval_ms=5000, variables=reads)
     topologies.rearrange(sim, topologies.replication)
+    if "false" in reads.values():
+        reader_row = f"DELETE FROM mysql_servers WHERE hostgroup_id = {config.READER} AND hostname = 'db1'"
+        sim.sql(reader_row, *config.load_and_save(["MYSQL SERVERS"]))
     semi_sync, is_mysql = draw.random() < 0.3, draw.random() < 0.5
     for node in sim.nodes:
         is_primary = node is sim.nodes[0]

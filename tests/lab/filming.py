@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+import sys
 from contextlib import closing, contextmanager
 from functools import partial
 
@@ -14,6 +15,8 @@ from proxydeck.recording.redact import Rewriter
 from tests.lab import config, galera, proxy
 from tests.lab.host import Site
 from tests.lab.lab import Lab
+from tests.lab.replication import Replicas
+from tests.lab.topologies import TopologyLab, replication
 
 NODE_OPTIONS = (
     *("--wsrep-cluster-name=shop", "--wsrep-sync-wait=1", "--max-connections=500"),
@@ -34,6 +37,17 @@ def shop():
         nodes.start()
         with closing(Lab(nodes, binary)) as lab:
             yield lab
+
+
+@contextmanager
+def replicated_shop():
+    """A real ProxySQL in front of a MariaDB primary with two replicas."""
+    binary = proxy.proxysql_binary() or sys.exit("This needs a real ProxySQL: set PROXYSQL_BIN.")
+    with closing(Site()) as site, closing(Replicas(site)) as nodes, closing(TopologyLab(nodes, binary)) as lab:
+        lab.arrange(replication(lab.nodes, max_replication_lag=30, max_connections=50), interval_ms=1000)
+        lab.sql("UPDATE mysql_replication_hostgroups SET comment = 'shop'", *config.load_and_save(config.MODULES))
+        lab.proxy.restart()
+        yield lab
 
 
 def open_shop(lab, interval_ms):

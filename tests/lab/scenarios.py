@@ -6,18 +6,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from proxydeck.recording import demos
 from proxydeck.recording.recorder import Recorder
 from tests.lab import DBA, Client, config
-from tests.lab.filming import film, open_shop, shop
+from tests.lab.filming import film, open_shop, replicated_shop, shop
 
 INTERVAL_MS = 2000
 # Seconds of traffic before the recording starts, so that it opens with a history of checks.
 WARM_UP = 20
+
+
+@contextmanager
+def galera_shop():
+    with shop() as lab:
+        open_shop(lab, INTERVAL_MS)
+        yield lab
 
 
 class Scenario(NamedTuple):
@@ -25,6 +32,8 @@ class Scenario(NamedTuple):
     intro: tuple[str, str]
     story: Callable
     prepare: Callable = lambda lab: None
+    # Gives a lab that is ready to be recorded.
+    servers: Callable = galera_shop
 
 
 def act(lab, *arguments):
@@ -159,6 +168,17 @@ def lost_quorum(lab):
     time.sleep(10)
 
 
+def change_primary(lab):
+    _, _, db3 = lab.nodes
+    time.sleep(6)
+    with Client(db3.address, DBA, "app") as report:
+        report.sql("LOCK TABLES hot READ")
+        time.sleep(16)
+    time.sleep(8)
+    act(lab, "promote", "db2", "--reason", "new hardware")
+    time.sleep(20)
+
+
 SCENARIOS = {
     "crash": Scenario(
         "The writer crashes, and takes its place back",
@@ -230,12 +250,20 @@ SCENARIOS = {
         lost_quorum,
         forget_insert_ids,
     ),
+    "replicas": Scenario(
+        "A replica falls behind, and another becomes the primary",
+        (
+            "db1 has two replicas. A report is about to hold up db3: watch its lag.",
+            "Press P on db3 meanwhile to meet a guard. Later, db2 is promoted.",
+        ),
+        change_primary,
+        servers=replicated_shop,
+    ),
 }
 
 
 def record(lab, name):
     scenario, path = SCENARIOS[name], demos.path_of(name)
-    open_shop(lab, INTERVAL_MS)
     scenario.prepare(lab)
     with lab.traffic() as traffic:
         time.sleep(WARM_UP)
@@ -254,11 +282,12 @@ def main(names):
     if unknown := set(names).difference(SCENARIOS):
         sys.exit(f"There is no scenario {unknown.pop()}. Choose from: {', '.join(SCENARIOS)}.")
     demos.FOLDER.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as home, shop() as lab:
+    with tempfile.TemporaryDirectory() as home:
         # The actions of a story must not read your settings or write to your journal.
         os.environ.update(HOME=home, XDG_CONFIG_HOME=home, XDG_STATE_HOME=home)
         for name in names or SCENARIOS:
-            record(lab, name)
+            with SCENARIOS[name].servers() as lab:
+                record(lab, name)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ class Hosts:
         self.commanded.append(node.host)
         self.environments.append(environment)
         for proxy in range(len(self.sim.admins)):
-            if any(weight for _, own, _, weight in self.sim.layout(proxy) if own == str(node)):
+            rows = self.sim.layout(proxy)
+            if any(weight and status != "OFFLINE_SOFT" for _, own, status, weight in rows if own == str(node)):
                 self.faults.append(f"{node} was not drained")
         self.faults += [f"{other} was down too" for other in self.sim.nodes if not other.alive and other is not node]
         result = self.instead.pop(node.host, self.reboot)(node)

@@ -11,7 +11,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
 from tests.lab import config
-from tests.lab.topologies import checker, group, plain, replication
+from tests.lab.topologies import checker, plain, replication
 
 DONOR = {"wsrep_local_state": 2, "wsrep_local_state_comment": "Donor/Desynced"}
 
@@ -216,7 +216,7 @@ async def test_a_plan_that_another_run_has_overtaken_is_refused(ops, operator_at
     assert ((await ops.apply(proposal)).exit, ops.hosts.commanded) == (3, ["db3"])
 
 
-@pytest.mark.parametrize("topology", [plain, replication, group, checker])
+@pytest.mark.parametrize("topology", [plain, checker])
 async def test_other_topologies_are_refused(arranged, operator_at, topology):
     with pytest.raises(Refused, match=r"`restart` does not work on .* `drain`"):
         await operator_at(desk=await arranged(topology)).propose("db2")
@@ -246,3 +246,23 @@ async def test_a_node_that_feeds_a_replica_in_use_is_not_restarted_unasked(opera
     )
     ops.sim.check(3)
     assert (await ops.guards("db2"), await ops.guards("db3")) == ({"feeds-replica"}, set())
+
+
+async def test_replicas_are_restarted_before_their_primary_and_get_their_settings_back(operator_at, arranged):
+    ops = operator_at(desk=await arranged(replication))
+    for node in ops.sim.nodes:
+        node.starts_with = {"read_only": "OFF"}
+    ops.sim.nodes[1].starts_with = {"read_only": "OFF", "replica_io": "No", "replica_sql": "No"}
+    await ops.restart(failback=True)
+    assert ops.hosts.commanded == ["db2", "db3", "db1"] and ops.sim.writers() == ["db1:3306"]
+    states = [(node.values["read_only"], node.values.get("replica_sql")) for node in ops.sim.nodes]
+    assert states == [("OFF", None), ("ON", "Yes"), ("ON", "Yes")]
+
+
+async def test_what_would_stop_the_primarys_turn_refuses_the_whole_run(operator_at, arranged):
+    ops = operator_at(desk=await arranged(replication))
+    ops.sim.replication_login = None
+    assert await ops.guards() == {"no-replication-login"} and await ops.guards("db2") == set()
+    ops.sim.nodes[0].set(rpl_semi_sync_master_enabled="ON")
+    ops.sim.nodes[1].set(rpl_semi_sync_slave_enabled="ON")
+    assert await ops.guards("db2") == {"semi-sync"} and await ops.guards("db3") == set()

@@ -137,8 +137,10 @@ async def test_a_primary_can_stop_reading_after_a_failover(arranged):
 async def test_a_primary_that_was_replaced_while_drained_comes_back_as_a_reader(arranged, node_login):
     desk = await arranged(replication)
     db1, db2, _ = desk.sim.nodes
-    desk.sim.node_login = node_login
+    # Without a node login, the drain cannot hand over.
+    desk.sim.node_login = False
     await desk.do(Drain("db1"), "last-writer")
+    desk.sim.node_login = node_login
     db1.set(read_only="ON")
     db2.set(read_only="OFF")
     await desk.settle()
@@ -162,7 +164,6 @@ async def test_only_a_working_replica_is_added(arranged):
 @pytest.mark.parametrize(
     ("topology", "intent", "why"),
     [
-        (replication, Promote("db2"), "topology manager"),
         (replication, Set("read_only", "off", "db2"), "whatever manages the nodes"),
         (group, Reject("db2"), "proxydeck drain"),
         (plain, Promote("db2"), "no writer to move"),

@@ -104,7 +104,7 @@ async def test_the_selected_module_is_loaded_and_saved(console):
 async def test_the_selected_variable_is_set_and_a_password_is_tried_only_when_it_is_whole(console, monkeypatch):
     sim, tried = simulate(), []
 
-    async def try_login(address, user, password, tls):
+    async def try_login(address, user, password, tls, then):
         tried.append(password)
 
     monkeypatch.setattr(sim, "try_login", try_login)

@@ -13,7 +13,7 @@ from proxydeck.actions.planning.steps import Repoint
 from proxydeck.frozen import frozen
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.edits import Guard, NodeEdit, Statement, edited, server_edits, with_node_edits
+from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement, server_edits, with_node_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
@@ -122,10 +122,10 @@ class HandoverRecovery:
         matters = self._goal and self._left and (self.complete or self.has_happened)
         return self.recorded.silent(self.snapshot.nodes) if matters else []
 
-    def with_stranded_drained(self, proxy: Proxy) -> Proxy:
-        """They would serve old data. Weight 0 also keeps writes from one that starts writable."""
+    def drains(self, proxy: Proxy) -> list[Edit]:
+        """The stranded would serve old data. Weight 0 also keeps writes from one that starts writable."""
         rows = [row for row in proxy.servers(Layer.MEMORY) if row.address in self._stranded]
-        return edited(proxy, server_edits(proxy.address, rows, map(weight_tags.drained, rows)))
+        return server_edits(proxy.address, rows, map(weight_tags.drained, rows))
 
     @property
     def notes(self) -> list[str]:

@@ -11,6 +11,7 @@ from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.handover_recovery import HandoverRecovery, StayUnfinished
 from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.plan import Context, Options, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
 from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
@@ -129,8 +130,9 @@ class RecoveryPlanner(Recovery):
         overwrite = context.options.waives("changed-since") and not self.keep
         left = [share.memory(overwrite=overwrite) for share in shares]
         loaded = [self.to_load(share, memory) for share, memory in zip(shares, left, strict=True)]
+        drains = [edit for proxy in left for edit in servers.drains(proxy)] if servers else []
         if servers:
-            left, loaded = (list(map(servers.with_stranded_drained, each)) for each in (left, loaded))
+            left, loaded = ([edited(proxy, servers.drains(proxy)) for proxy in each] for each in (left, loaded))
         guards += self._undefined(loaded)
 
         if self.reloads or node_edits or any(own_differences(entry, proxy) for proxy in loaded):
@@ -144,7 +146,7 @@ class RecoveryPlanner(Recovery):
         else:
             plan = self._memory_only(context, title, left)
         plan = _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused, servers)
-        return finish(context, _with_servers_part(plan, servers) if servers else plan)
+        return finish(context, _with_servers_part(plan, servers, drains) if servers else plan)
 
     def first_aid(self, context: Context) -> Plan:
         """The plan that only gets writes going again after a handover, on the proxies that answer."""
@@ -254,9 +256,10 @@ def _handover_recovery(
     return HandoverRecovery(handover, snapshot, options, complete, may_be_released)
 
 
-def _with_servers_part(plan: Plan, servers: HandoverRecovery) -> Plan:
+def _with_servers_part(plan: Plan, servers: HandoverRecovery, drains: Sequence[Edit]) -> Plan:
     """If no server can be made the writer, the rest must be done all the same, since it includes ending the pause."""
-    steps = (*servers.first_steps, *plan.steps, *servers.last_steps)
+    saving = [SaveOwn(tuple(drains), (), ())] if drains and not servers.options.trial else []
+    steps = (*servers.first_steps, *plan.steps, *saving, *servers.last_steps)
     guards = (g for g in plan.guards if servers.node_edits or g.name not in ("last-writer", "last-reader"))
     notes = (note for note in plan.notes if note != _IN_PLACE or not steps)
     handover = plan.handover or servers.recorded

@@ -83,7 +83,8 @@ class RestartRecord:
 
 
 def encode(record: RestartRecord) -> str:
-    return json.dumps({"version": VERSION, **asdict(record)})
+    fields = asdict(record, dict_factory=lambda pairs: {name: value for name, value in pairs if value != {}})
+    return json.dumps({"version": VERSION, **fields})
 
 
 def decode(text: str | bytes, where: object) -> RestartRecord | None:
