@@ -7,6 +7,7 @@ import itertools
 import time
 from collections.abc import Iterator
 
+from proxydeck.observe.readings import NOW
 from tests.lab import Lab, topologies, wait_until
 from tests.lab.replication import Node
 from tests.lab.struck import CHANGES, CLOSES, LOADS_SERVERS, OPENS, run_struck
@@ -36,9 +37,9 @@ def _is_whole(lab: Lab) -> bool:
 
 
 def _has_open_entry(lab: Lab) -> bool:
+    claim = f"SELECT 1 FROM proxydeck_claim WHERE expires > {NOW}"
     return any(
-        proxy.sql("SELECT 1 FROM proxydeck_claim UNION SELECT 1 FROM proxydeck_journal WHERE kind = 'entry'")
-        for proxy in lab.proxies
+        proxy.sql(f"{claim} UNION SELECT 1 FROM proxydeck_journal WHERE kind = 'entry'") for proxy in lab.proxies
     )
 
 

@@ -22,7 +22,7 @@ CONNECTION = ContextVar("connection", default=1_000_001)
 _EARLIER = "999999"
 _DIVERGED, _NO_LOGIN = "1236", "1045"
 _CONDITIONAL = re.compile(r"SET GLOBAL (\w+)=IF\(IS_USED_LOCK.*, '(\w+)', 'no lock'\)")
-_THREADS = re.compile(r"(STOP|START|RESET) (?:ALL )?(?:SLAVE|REPLICA)\b.*")
+_THREADS = re.compile(r"(STOP|START|RESET) (?:ALL )?(?:SLAVES?|REPLICA)\b.*")
 _SOURCE = re.compile(r"CHANGE .* TO \w+_HOST='([^']*)', \w+_PORT=(\d+)(.*)")
 
 

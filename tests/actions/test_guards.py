@@ -206,5 +206,6 @@ async def test_a_link_too_slow_for_the_check_interval(desk_at):
 
 
 def test_every_guard_is_in_the_manual():
-    manual = "".join((Path(__file__).parents[2] / "docs" / page).read_text() for page in ("actions.md", "runbooks.md"))
+    pages = "actions.md", "runbooks.md", "replication.md"
+    manual = "".join((Path(__file__).parents[2] / "docs" / page).read_text() for page in pages)
     assert [name for name in GUARDS if f"| `{name}` |" not in manual] == []
