@@ -60,3 +60,16 @@ async def test_a_cluster_with_a_plain_hostgroup_opens_on_the_cluster(console, si
     await deck.sees("write 100 read 101")
     await deck.press("escape")
     await deck.sees("2 clusters", "hostgroup 200")
+
+
+async def test_a_replica_is_promoted_on_the_same_keys_and_the_tree_follows(console):
+    sim = simulate(interval_ms=200)
+    rearrange(sim, replication)
+    deck = await console(sim)
+    await deck.sees("├ db2:3306", "└ db3:3306", "0 s")
+    await deck.press("j", "P")
+    await deck.sees("Own command", "Type db2 to go ahead")
+    await deck.type("db2")
+    assert (await deck.apply()).status == "done" and sim.writers() == ["db2:3306"]
+    await deck.press("enter")
+    await deck.sees("├ db1:3306", "└ db3:3306")

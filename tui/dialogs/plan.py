@@ -27,7 +27,7 @@ from proxydeck.tui.feeds.actor import Actor
 from proxydeck.tui.messages import Apply, CopyText, Propose
 from proxydeck.tui.state import State
 from proxydeck.tui.text import styled, wrap
-from proxydeck.tui.widgets.controls import ChoiceField, PushButton, TextField, TickBox, align_labels
+from proxydeck.tui.widgets.controls import ChoiceField, OptionalField, PushButton, TextField, TickBox, align_labels
 from proxydeck.tui.widgets.lines import LinesFor
 
 _OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"
@@ -242,7 +242,8 @@ class PlanDialog(ControlsDialog, ScrollingDialog):
         return f"Type {self._names[0]} first." if self._needs_name else None
 
     def field_for_typing(self) -> TextField | None:
-        field = next((field for field in self._request.fields if isinstance(field, TextField)), None)
+        texts = (field for field in self._request.fields if isinstance(field, TextField))
+        field = next((field for field in texts if not isinstance(field, OptionalField)), None)
         if field is None and (self._names or self.is_planning):
             # An operator who knows that the name will be asked for may type it before the plan has arrived.
             self._confirmation.display = True

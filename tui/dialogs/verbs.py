@@ -32,7 +32,7 @@ from proxydeck.observe.rates import BusyQuery
 from proxydeck.topology import operations_of
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.state import State
-from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
+from proxydeck.tui.widgets.controls import ChoiceField, OptionalField, TextField, TickBox
 
 _EFFECTS = {
     "block": "block it",
@@ -55,7 +55,7 @@ def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, ro
     if row and "hostgroup" in inputs and not inputs["hostgroup"].label:
         known, offered = {**known, "hostgroup": row.hostgroup}, set()
     texts = {f: TextField(i.label, str(getattr(row or member, f)), width=10) for f, i in inputs.items() if i.parse}
-    optional = {f: TextField(i.label, width=40) for f, i in inputs.items() if f in offered and i.metavar}
+    optional = {f: OptionalField(i.label, hint="none") for f, i in inputs.items() if f in offered and i.metavar}
     offered -= optional.keys()
     # Each box, with the value that it stands for.
     boxes: dict[str, tuple[TickBox, object]] = {f: (TickBox(i.label), True) for f, i in inputs.items() if f in offered}

@@ -88,6 +88,10 @@ class TextField(Labelled):
         return self.control.value
 
 
+class OptionalField(TextField):
+    """A field that is usually left empty, so that typing never goes there by itself."""
+
+
 class ChoiceField(Labelled):
     control: Select[int]
     BINDINGS: ClassVar = [

@@ -153,7 +153,7 @@ class Entry:
     @property
     def reminder(self) -> str:
         if self.status is Status.RUNNING:
-            return f"`{self.title}` by {self.who} is under way, or has only just been cut off."
+            return f"`{self.title}` by {self.who} is under way. If it has been cut off, run `proxydeck recover`."
         return f"`{self.title}` ({self.id}) by {self.who} is unfinished. `proxydeck recover` completes or reverts it."
 
     @property
