@@ -22,7 +22,7 @@ LINE = re.compile(r"^ *(?:\$ )?proxydeck ([-a-z].*)", re.MULTILINE)
 # These run until they are stopped, ask at the terminal, or need another machine's files. They are only parsed.
 NOT_RUN = re.compile(
     r"^(-|demo|replay|watch|guard|wait|restart|record|setup|user (add|password))"
-    r"|--follow|--node-password| -p\b|--profile|--login-path|--password-command|--at "
+    r"|--follow|--node-password| -p\b|--profile|--login-path|--password-command|--at |--command 'orchestrator"
 )
 # The sandbox is healthy and these find nothing to act on, which they must say.
 NOTHING_THERE = re.compile(r"^(kill|bootstrap|add|(reweight|remove) db4)|--hostgroup 7")

@@ -1,6 +1,7 @@
 """The scenarios that ship: what they hold, and that every action can be tried on them."""
 
 import gzip
+import itertools
 import re
 from dataclasses import replace
 
@@ -22,6 +23,7 @@ from tests.lab.scenarios import SCENARIOS
 from tests.recording.helpers import invoke
 from tests.virtual_time import VirtualTime
 
+OF_GALERA = ("reject", "accept", "keep-writer", "set")
 VERBS = [
     *(["promote", "db3"], ["drain", "db1"], ["undrain", "db1"], ["reweight", "db3", "5"], ["reject", "db2"]),
     *(["accept", "db2"], ["keep-writer"], ["load", "servers"], ["save", "servers"], ["set", "max_writers", "2"]),
@@ -61,13 +63,15 @@ def test_the_pinned_one_names_the_drivers_statement():
 
 @each_scenario
 def test_every_verb_can_be_planned_in_the_thick_of_it(name, capsys):
-    for verb in VERBS:
+    for verb in (verb for verb in VERBS if name != "replicas" or verb[0] not in OF_GALERA):
         assert invoke(*verb, "--dry-run", "--from", demos.path_of(name), "--at", "15s") in (0, 3)
         assert verb[0] in capsys.readouterr().out
 
 
-@each_scenario
-@pytest.mark.parametrize("verb", [Promote, Drain, Reject])
+@pytest.mark.parametrize(
+    ("name", "verb"),
+    [case for case in itertools.product(demos.NAMES, [Promote, Drain, Reject]) if case != ("replicas", Reject)],
+)
 async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
     VirtualTime(monkeypatch)
     player = Player(demos.open_demo(name))

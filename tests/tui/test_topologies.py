@@ -24,7 +24,7 @@ async def test_replication_shows_its_threads_and_its_own_log(console, sim):
     rearrange(sim, replication).nodes[2].set(replica_sql="No")
     deck = await console(sim)
     await deck.sees("DEGRADED", "REPLICATION", "SQL stopped", "db3:3306: It is not replicating")
-    assert "P promote" not in deck.text
+    assert "P promote" in deck.text and "R reject" not in deck.text
     await deck.press("3")
     await deck.sees("READ_ONLY", "read_only is on")
 
@@ -70,6 +70,8 @@ async def test_a_replica_is_promoted_on_the_same_keys_and_the_tree_follows(conso
     await deck.press("j", "P")
     await deck.sees("Own command", "Type db2 to go ahead")
     await deck.type("db2")
+    await deck.sees("Own command none", "go ahead db2")
+    await deck.press("backspace", "backspace", "backspace")
     assert (await deck.apply()).status == "done" and sim.writers() == ["db2:3306"]
     await deck.press("enter")
     await deck.sees("├ db1:3306", "└ db3:3306")
