@@ -48,9 +48,17 @@ def in_layers(tables: Iterable[str], layers: tuple[Layer, ...] = tuple(Layer)) -
     return _whole(*(layer.value + table for table in tables for layer in layers))
 
 
+def _logged(log: str) -> str:
+    """A monitor's log without the rows that are dated in the future, each of which would pass for the latest check.
+
+    ProxySQL adds its machine's uptime to the time of a check in which it could not connect to a group's member.
+    """
+    return f"(SELECT * FROM monitor.{log} WHERE time_start_us < ({NOW} + 1) * 1000000)"
+
+
 def _newest(log: str, columns: str) -> tuple[str, str]:
     newest = "hostname, port, MAX(time_start_us) AS time_start_us"
-    return log, f"SELECT {newest}, {columns} FROM monitor.{log} GROUP BY hostname, port"
+    return log, f"SELECT {newest}, {columns} FROM {_logged(log)} GROUP BY hostname, port"
 
 
 POOL = Reading(_whole(catalog.POOL), 0)
@@ -233,11 +241,11 @@ def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Read
 
 def checks(log: Log, since: float) -> tuple[str, str]:
     """One of a reading's `selects`: the rows of a log that began after that time."""
-    return log.name, f"SELECT * FROM monitor.{log.source} WHERE time_start_us > {int(since * 1e6)}"
+    return log.name, f"SELECT * FROM {_logged(log.source)} WHERE time_start_us > {int(since * 1e6)}"
 
 
 def last_checks(log: Log, since: float) -> tuple[str, str]:
     """Like `checks`, and also the older ones of any node that has not been checked since."""
     node = "hostname || ':' || port"
-    forgotten = f"SELECT {node} FROM monitor.{log.source} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
+    forgotten = f"SELECT {node} FROM {_logged(log.source)} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
     return log.name, f"{checks(log, since)[1]} OR {node} IN ({forgotten})"

@@ -13,11 +13,12 @@ from typing import IO
 from proxydeck.settings.values import Settings
 
 _PASSWORD_VARIABLES = ("PROXYDECK_*PASSWORD*", "MYSQL_PWD")
+_REPLICATION_USER = "PROXYDECK_REPLICATION_USER"
 _POLL = 0.05
 
 
 def child_environment(settings: Settings) -> dict[str, str]:
-    """This process's environment without the passwords.
+    """This process's environment without the passwords, and without the name of the replication login.
 
     It drops the variables that are meant for a password. It also drops any that has one of their values, or the
     password of a login in the settings, either alone or in an address such as mysql://dba:PASSWORD@db1.
@@ -28,7 +29,7 @@ def child_environment(settings: Settings) -> dict[str, str]:
     replication = settings.replication_login
     passwords = {*passwords, replication.given if replication and isinstance(replication.given, str) else ""} - {""}
     copies = {name for name, value in os.environ.items() if any(p == value or f":{p}@" in value for p in passwords)}
-    return {name: value for name, value in os.environ.items() if name not in named | copies}
+    return {name: value for name, value in os.environ.items() if name not in {*named, *copies, _REPLICATION_USER}}
 
 
 @contextlib.asynccontextmanager

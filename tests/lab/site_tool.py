@@ -1,4 +1,7 @@
-"""Stands in for a site's own tool under `promote --command`. Its arguments are the steps: close, open and repoint."""
+"""Stands in for a site's own tool under `promote --command`.
+
+Its arguments are the steps: close, open and repoint. `stray` first makes a write that the new primary misses.
+"""
 
 import os
 import sys
@@ -15,6 +18,9 @@ def server(role):
 def main(steps):
     new, old = server("NODE"), server("OLD_PRIMARY")
     print("from", os.environ["PROXYDECK_OLD_PRIMARY_NAME"], "to", os.environ["PROXYDECK_NODE_NAME"])
+    if "stray" in steps:
+        Client(new, DBA).sql("STOP REPLICA")
+        Client(old, DBA).sql("UPDATE app.hot SET n = n + 1")
     if "close" in steps:
         Client(old, DBA).sql("SET GLOBAL read_only = 1")
     if "open" in steps:

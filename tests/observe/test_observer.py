@@ -189,3 +189,14 @@ def test_roles_read_through_the_raw_statuses(rows, expected):
     cells = [[str(group), f"127.0.1.1{n}", "3306", status, str(10 - n)] for group, n, status in rows]
     snapshot = captured("2.0.15", runtime_mysql_servers={"columns": columns, "rows": cells})
     assert "/".join(label for _, label in sorted(roles(snapshot).items())) == expected
+
+
+async def test_a_check_that_is_dated_in_the_future_does_not_pass_for_the_latest(clock):
+    sim = simulate(clock=clock)
+    sim.sql(
+        f"INSERT INTO monitor.{CHECKS} (hostname, port, time_start_us, success_time_us, error) "
+        f"VALUES ('db2', 3306, {int((clock() + 3600) * 1e6)}, 0, 'timeout or error in creating new connection')"
+    )
+    snapshot = await Observer(sim, clock).read()
+    assert Assessment(snapshot).select()[0].condition == "HEALTHY"
+    assert not any(row.get("error") for row in snapshot.proxy.records(CHECKS))

@@ -10,10 +10,14 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError, Refused, StatementError
+from proxydeck.model.address import Address
+from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import ReplicationLogin
+from proxydeck.topology.replication.blueprint import ReplicationBlueprint
 from proxydeck.topology.replication.dialect import MariaDialect, MySqlDialect, Position
+from proxydeck.topology.server import ServerNode
 from tests.lab import config, topologies
 from tests.lab.accounts import MONITOR, REPLICATION
 
@@ -203,6 +207,14 @@ async def test_setup_finds_the_primary_from_a_replica_and_leaves_out_a_delayed_o
         await desk.plan(setup)
 
 
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_a_server_that_names_localhost_means_its_own_machine(host):
+    state = ServerNode(NodeFrame(Address("db1", 3306), values={"replica_source": f"{host}:3307"}))
+    listed = Table(("Server_id", "Host", "Port"), (("2", host, "3308"),))
+    leads = ReplicationBlueprint().leads(state, [listed, Table(("HOST",), ((f"{host}:50000",),))])
+    assert {str(lead.address) for lead in leads} == {"db1:3307", "db1:3308"}
+
+
 def at(server, logged, other=""):
     return Position(True, str(server), logged, other)
 
@@ -231,13 +243,16 @@ def test_text_in_a_statement_stays_text():
 def test_the_login_comes_from_the_environment_or_a_command_that_runs_only_when_needed(home, monkeypatch):
     monkeypatch.setenv("PROXYDECK_REPLICATION_PASSWORD", REPLICATION.password)
     monkeypatch.setenv("COPY", REPLICATION.password)
-    settings = Resolver({"replication_user": REPLICATION.user})()
+    monkeypatch.setenv("PROXYDECK_REPLICATION_USER", REPLICATION.user)
+    settings = Resolver({})()
+    assert REPLICATION.user not in child_environment(settings).values()
     assert (settings.replication_login.user, settings.replication_login.password) == (
         REPLICATION.user,
         REPLICATION.password,
     )
     assert REPLICATION.password not in [repr(settings), *child_environment(settings).values()]
     monkeypatch.delenv("PROXYDECK_REPLICATION_PASSWORD")
+    monkeypatch.delenv("PROXYDECK_REPLICATION_USER")
     (file := home / ".config/proxydeck/config.toml").parent.mkdir(parents=True)
     file.write_text('replication_user = "r"\nreplication_password_command = "false"\n')
     login = Resolver({})().replication_login

@@ -207,8 +207,14 @@ def test_real_command_that_fails_or_is_slow_leads_to_no_guess(lab):
         "promote", db2, "--yes", "--timeout", 2, "--command", "sleep 3; " + site_tool("close", "open", "repoint")
     )
     assert done.returncode == 5 and "MAY HAVE FAILED" in done.stdout + done.stderr
-    wait_until(lambda: lab.writers() == [str(db2)])
+    assert f"The writer is {db2}" in done.stdout + done.stderr
     assert_primary(lab, db2)
+
+
+def test_real_command_that_loses_a_write_is_not_called_verified(lab):
+    done = lab.run("promote", "db2", "--yes", "--command", site_tool("stray", "close", "open", "repoint"))
+    assert done.returncode == 5 and f"WRITES WERE LOST: {lab.nodes[1]} lacks" in done.stdout + done.stderr
+    lab.galera.close()
 
 
 def test_real_rolling_restart_of_servers_that_start_writable(lab):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from proxydeck.actions.halt import Halt, Overtaken
 from proxydeck.actions.planning.effects import command_limit
@@ -19,7 +19,7 @@ from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.edits import SiteCommand
 from proxydeck.model.monitor import Verdict
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, some
 from proxydeck.settings.shell import child_environment
 from proxydeck.topology.replication.dialect import Position
 from proxydeck.topology.replication.handover import Handover
@@ -35,7 +35,8 @@ class CommandedChange(Replicated):
         # It gives how the command has failed, or None.
         self._running: asyncio.Task[str | None] | None = None
         self._printed: list[str] = []
-        self._was_late = False
+        # Why the pause was ended without the change, if the command had not failed by then.
+        self._too_late: str | None = None
 
     async def ask(self) -> None:
         """With nothing left to apply, the command has nothing to wait for."""
@@ -51,7 +52,8 @@ class CommandedChange(Replicated):
         run = self._run
         await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
         run.commit()
-        give_up = (self.paused_at or time.monotonic()) + command_limit(run.snapshot, run.options)
+        limit = command_limit(run.snapshot, run.options)
+        give_up = (self.paused_at or time.monotonic()) + limit
         running = self._running = asyncio.create_task(self._run_command())
         while True:
             # A command that has succeeded may only have asked for the change, as a cloud's does.
@@ -60,7 +62,9 @@ class CommandedChange(Replicated):
                 if await asyncio.wait_for(self._is_done(), max(give_up - time.monotonic(), 0.2)):
                     return
             if has_failed or time.monotonic() > give_up:
-                self._was_late = not has_failed
+                if not has_failed:
+                    how = "had succeeded, but the servers did not show" if running.done() else "had not made"
+                    self._too_late = f"The command {how} the change after {limit:g} s, so the pause was ended."
                 raise Obstacle("The command has not made the change.", final=True)
             await run.renew()
             await asyncio.sleep(_POLL)
@@ -122,11 +126,12 @@ class CommandedChange(Replicated):
         run, handover = self._run, self._handover
         states = await on_each(handover.nodes, self._links.state)
         writable, silent = handover.writable(states), handover.silent(states)
-        said = [f"The command {failure}."] if failure else []
-        if self._was_late:
-            limit = command_limit(run.snapshot, run.options)
-            said.insert(0, f"The command had not made the change after {limit:g} s, so the pause was ended.")
+        said = [*filter(None, [self._too_late, failure and f"The command {failure}."])]
         said += [f"{listing(silent)} does not answer."] * bool(silent)
+        if len(writable) == 1 and writable != [handover.former]:
+            said += [lost async for lost in self._lost_writes(writable[0], silent)]
+            if not is_released:
+                await self._until_routed(writable[0])
         if writable == [handover.primary]:
             if not is_released:
                 raise Overtaken(
@@ -139,5 +144,31 @@ class CommandedChange(Replicated):
             raise Obstacle(" ".join([*said, f"{handover.former} is still the primary."]), final=True)
         else:
             found = f"Writable now: {listing(writable)}." if writable else "NO SERVER IS WRITABLE."
-            advice = "Look at the command's own log, and at `proxydeck status`."
-            raise Halt(Status.DIVERGED, " ".join([*said, found, advice]))
+            advice = ["Look at the command's own log, and at `proxydeck status`."]
+            advice += [
+                f"If the others still replicate from {handover.former}, `proxydeck promote` of it opens it again."
+            ] * (not writable)
+            raise Halt(Status.DIVERGED, " ".join([*said, found, *advice]))
+
+    async def _lost_writes(self, primary: Address, silent: Collection[Address]) -> AsyncIterator[str]:
+        """A command need not have waited for the last write of a client that bypasses ProxySQL."""
+        former = self._handover.former
+        if former is None or former in silent:
+            return
+        try:
+            written, taken = await self._links.position(former), await self._links.position(primary)
+        except DeckError as error:
+            yield f"{primary} was not seen to have every write of {former}. {error}"
+            return
+        if gtids := self._links.dialect(former).errant(written, taken):
+            yield f"WRITES WERE LOST: {primary} lacks {some(gtids, 3)}, which the binary log of {former} has."
+
+    async def _until_routed(self, primary: Address) -> None:
+        """The pause is over, so it is ProxySQL's monitor that sends the clients to the new primary."""
+        run, give_up = self._run, time.monotonic() + self._run.options.timeout
+        while time.monotonic() < give_up and not run.stop.is_set():
+            proxies = (await run.observer.read_proxies()).answering
+            if all(any(cluster.writers == (primary,) for cluster in proxy.clusters) for proxy in proxies):
+                return
+            await run.renew()
+            await asyncio.sleep(20 * _POLL)

@@ -253,7 +253,7 @@ def _missing_member_notes(found: Discovery) -> Iterator[str]:
     if len(found.members) < found.size:
         yield (
             f"Only {len(found.members)} of the cluster's {found.size} members were found. "
-            "Give the addresses of the others too, unless they are arbitrators or should get no traffic."
+            "Give the addresses of the others too, unless they hold no data or should get no traffic."
         )
         yield from found.passed_over
 

@@ -93,11 +93,11 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 @proxy_check("no-definition", Severity.WARNING, Need.DEFINITIONS)
-@costs("ProxySQL does not follow the state of a Galera node, and would send traffic to one that is out of sync.")
+@costs("ProxySQL does not follow the state of the nodes, and would send traffic to one that is out of sync.")
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
     fix = "`proxydeck setup` creates a definition."
     if not scope.clusters:
-        yield Evidence("mysql_galera_hostgroups is empty at runtime, and there are no servers for MySQL.", fix)
+        yield Evidence("There are no servers for MySQL at runtime, and no definition of their hostgroups.", fix)
     plain = (node for node, kind in scope.proxy.kind_of.items() if kind is Kind.PLAIN)
     states = (scope.snapshot.nodes.get(node) for node in sorted(plain))
     if nodes := [state.address for state in states if state and isinstance(state.facts, GaleraFacts)]:

@@ -101,7 +101,7 @@ class ReplicationBlueprint(Blueprint):
         with suppress(InputError):
             if state.source:
                 leads.append(Lead(parse_address(state.source, 0), state.values.get("replica_source_id")))
-        return leads
+        return [lead._replace(address=_seen_from(state, lead.address)) for lead in leads]
 
     def identity(self, state: NodeState) -> str:
         return state.values.get("server_id", "")
@@ -110,6 +110,12 @@ class ReplicationBlueprint(Blueprint):
         everyone = {**members, state.address: state}
         is_source = any(source_of(member, everyone) == state.address for member in members.values())
         return is_source or source_of(state, everyone) is not None
+
+
+def _seen_from(state: NodeState, address: Address | None) -> Address | None:
+    """To a server, localhost is its own machine, and not the one that proxydeck runs on."""
+    is_local = address and address.host in ("localhost", "127.0.0.1", "::1")
+    return Address(state.address.host, address.port) if address and is_local else address
 
 
 def _is_writable(state: NodeState) -> bool:

@@ -80,7 +80,8 @@ class Survey:
                 yield Guard(
                     "errant-transactions",
                     f"{node} has transactions that the primary lacks: {some(gtids, 3)}. They could spread, or stop "
-                    "replication. Find out what they changed, and rebuild it or make the primary skip them.",
+                    "replication. Find out what they changed, and rebuild it, or commit an empty transaction "
+                    "on the primary under each of those GTIDs.",
                 )
 
     def _channels(self) -> Iterator[Guard]:

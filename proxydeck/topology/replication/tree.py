@@ -106,7 +106,8 @@ class Tree:
             "A server that restarts takes read_only from its option file. Unless every server has it on there, a "
             f"restart of {self.primary} would give ProxySQL a second writer."
         )
-        return Change(node_edits=edits, guards=guards, notes=[note])
+        direct = f"A client that writes to {self.primary} past ProxySQL is not paused, and gets error 1290."
+        return Change(node_edits=edits, guards=guards, notes=[direct, note])
 
     def _address_of(self, new: ServerNode) -> str:
         """The new primary's address, of the kind by which the replicas know the present one."""
