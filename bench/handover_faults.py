@@ -96,7 +96,9 @@ def _mend(lab: Lab, what: str) -> None:
     """Do only what proxydeck's messages say, with proxydeck alone."""
     give_up, said = time.monotonic() + 120, ""
     while _has_open_entry(lab) or not _is_whole(lab) or lab.run("status", "--check").returncode:
-        assert time.monotonic() < give_up, f"Nothing mended {what}: {said}"
+        assert time.monotonic() < give_up, (
+            f"Nothing mended {what}: {said} {lab.run('status').stdout} {lab.galera.tree()}"
+        )
         done = lab.run("recover", "--yes")
         said = done.stdout + done.stderr
         if not (done.returncode or lab.galera.writable()):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
-from proxydeck.model.config import Definition, Kind, PoolRow, Server
+from proxydeck.model.config import OFFLINE_SOFT, Definition, Kind, PoolRow, Server
 from proxydeck.model.monitor import Check, Facts, Health, Verdict
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import StrEnum, plural
@@ -95,6 +95,8 @@ class Member:
     seems_down: bool = False
     # The member from which it replicates asynchronously.
     source: Address | None = None
+    # Several servers on one machine have its host name.
+    shares_name: bool = False
 
     @property
     def name(self) -> str | None:
@@ -102,8 +104,8 @@ class Member:
 
     @property
     def called(self) -> str:
-        """Its name if that is known, or else its address."""
-        return self.name or str(self.address)
+        """Its name if that is known and tells it from the others, or else its address."""
+        return self.name if self.name and not self.shares_name else str(self.address)
 
     @property
     def lacks_quorum(self) -> bool:
@@ -143,7 +145,9 @@ class Member:
         """Whether it is out of service although its last check passed. The monitor is then about to bring it back."""
         passed = not (self.failed_check or self.checks_stale)
         healthy = self.verdict is not None and self.verdict.health in (Health.WRITABLE, Health.READ_ONLY)
-        return self.role in (Role.OFFLINE, Role.FAILING) and passed and healthy
+        # A monitor leaves a row closed if that is how the node was drained, and not by its weight.
+        stays_closed = self.drained and any(row.status == OFFLINE_SOFT and row.weight for row in self.rows)
+        return self.role in (Role.OFFLINE, Role.FAILING) and passed and healthy and not stays_closed
 
     @property
     def latency_us(self) -> int | None:

@@ -1,5 +1,6 @@
 """Roles and reasons for the topologies in which a row's status means what it says. Galera has its own."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -82,7 +83,9 @@ def explained(
         return " ".join([first, *_caveats(proxy, definition, member)])
 
     watched = definition.active and not any(member.lacks_checks for member in members)
-    return Cluster(definition, tuple(replace(each, reason=reason(each)) for each in members), watched=watched)
+    names = Counter(member.name for member in members)
+    told = (replace(each, reason=reason(each), shares_name=names[each.name] > 1) for each in members)
+    return Cluster(definition, tuple(told), watched=watched)
 
 
 def _closed(member: Member, definition: Definition) -> str | None:

@@ -11,7 +11,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
 from tests.lab import config
-from tests.lab.topologies import checker, plain, replication
+from tests.lab.topologies import checker, group, plain, replication
 
 DONOR = {"wsrep_local_state": 2, "wsrep_local_state_comment": "Donor/Desynced"}
 
@@ -266,3 +266,9 @@ async def test_what_would_stop_the_primarys_turn_refuses_the_whole_run(operator_
     ops.sim.nodes[0].set(rpl_semi_sync_master_enabled="ON")
     ops.sim.nodes[1].set(rpl_semi_sync_slave_enabled="ON")
     assert await ops.guards("db2") == {"semi-sync"} and await ops.guards("db3") == set()
+
+
+async def test_a_groups_secondary_is_restarted_although_no_monitor_reopens_its_row(operator_at, arranged):
+    ops = operator_at(desk=await arranged(group))
+    await ops.restart("db3", sync_timeout=20)
+    assert ops.hosts.commanded == ["db3"] and "db3:3306" in ops.sim.online(config.READER)

@@ -9,9 +9,11 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, Refused, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.observe.observer import Observer
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import ReplicationLogin
@@ -146,18 +148,35 @@ async def test_a_refusal_to_open_leads_back_to_the_old_primary(desk):
     assert (outcome.status, writable(desk), desk.sim.writers()) == ("rolled back", ["db1"], ["db1:3306"])
 
 
-async def test_a_server_that_dies_after_the_release_is_drained_until_it_is_repointed(desk):
-    db1 = desk.sim.nodes[0]
-    desk.sim.after.append(lambda statement: db1.kill() if writable(desk) == ["db2"] and db1.alive else None)
+@pytest.mark.parametrize("proxy_restarts", [False, True])
+@pytest.mark.parametrize("host", ["db1", "db3"])
+async def test_a_server_that_dies_after_the_release_is_drained_in_every_layer(desk, host, proxy_restarts):
+    def rows():
+        tables = "mysql_servers", "runtime_mysql_servers", "disk.mysql_servers"
+        own = f"WHERE hostname = '{host}' AND status <> 'OFFLINE_HARD'"
+        return [desk.sim.sql(f"SELECT hostgroup_id, weight FROM {table} {own}") for table in tables]
+
+    (node,) = (each for each in desk.sim.nodes if each.host == host)
+    desk.sim.after.append(lambda statement: node.kill() if writable(desk) == ["db2"] and node.alive else None)
+    written = []
+    desk.after_each_load(
+        lambda: written.append(
+            desk.sim.sql("SELECT hostname FROM runtime_mysql_servers WHERE hostgroup_id = 100 AND status = 'ONLINE'")
+        )
+    )
     outcome = await desk.act(Promote("db2"))
-    assert outcome.status == "unfinished" and "db1:3306 does not answer" in outcome.message
+    assert max(map(len, written)) == 1
+    assert outcome.status == "unfinished" and f"{node} does not answer" in outcome.message
+    assert "Staged" not in outcome.message and rows() == [[("101", "0")]] * 3
     desk.sim.after.clear()
-    desk.sim.admin.restart()
-    assert {weight for _, node, _, weight in desk.sim.layout() if node == "db1:3306"} == {0}
-    db1.start()
+    if proxy_restarts:
+        desk.sim.admin.restart()
+    node.start()
     await desk.settle()
     await desk.do(Recover())
-    assert sources(desk) == ["db2:3306", None, "db2:3306"]
+    assert sources(desk) == ["db2:3306", None, "db2:3306"] and rows() == [[("101", "0")]] * 3
+    await desk.do(Undrain(host))
+    assert rows() == [[("101", "1")]] * 3
 
 
 async def test_a_hostgroup_outside_the_pair_that_writes_to_the_old_primary_is_guarded(desk):
@@ -258,3 +277,10 @@ def test_the_login_comes_from_the_environment_or_a_command_that_runs_only_when_n
     login = Resolver({})().replication_login
     with pytest.raises(InputError, match="failed with status 1"):
         login.password  # noqa: B018
+
+
+async def test_servers_of_one_machine_are_called_by_their_addresses(desk):
+    for node, name in zip(desk.sim.nodes, ["box", "box", "other"], strict=True):
+        node.set(hostname=name, report_host=name)
+    members = (await Observer(desk.sim, desk.clock).read()).clusters[0].members
+    assert {member.called for member in members} == {"db1:3306", "db2:3306", "other"}

@@ -128,9 +128,11 @@ class Forecast:
                 facts = member.state.facts if member.state else None
                 unreachable = member.checks and member.checks[-1].error and not member.checks_stale
                 outdated = member.address in (*self._changed_nodes, *self._failed) or member.address not in verdicts
+                # The last check of a server that has died in a handover may show the role that it has given up.
+                is_silent = move.has_handovers and member.state and member.state.error
                 if facts and not unreachable and (outdated or move.is_overlooked(member)):
                     verdicts[member.address] = facts.verdict(definition.max_behind)
-                elif member.address in self._failed and unreachable:
+                elif member.address in self._failed and (unreachable or is_silent):
                     verdicts[member.address] = Verdict(Health.OFFLINE, "does not answer")
             health[definition.writer] = verdicts
         return health

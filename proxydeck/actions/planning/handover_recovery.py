@@ -127,6 +127,11 @@ class HandoverRecovery:
         rows = [row for row in proxy.servers(Layer.MEMORY) if row.address in self._stranded]
         return server_edits(proxy.address, rows, map(weight_tags.drained, rows))
 
+    def drains_in_force(self, proxy: Proxy) -> list[Edit]:
+        """The edits that `drains` has made there, in this try or an earlier one."""
+        rows = [row for row in proxy.servers(Layer.MEMORY) if row.address in self._stranded]
+        return server_edits(proxy.address, map(weight_tags.restored, rows), rows)
+
     @property
     def notes(self) -> list[str]:
         drained = f"{listing(self._stranded)} does not answer, and is drained. Undrain it once it replicates again."

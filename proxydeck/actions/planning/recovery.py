@@ -135,7 +135,7 @@ class RecoveryPlanner(Recovery):
             left, loaded = ([edited(proxy, servers.drains(proxy)) for proxy in each] for each in (left, loaded))
         guards += self._undefined(loaded)
 
-        if self.reloads or node_edits or any(own_differences(entry, proxy) for proxy in loaded):
+        if self.reloads or node_edits or drains or any(own_differences(entry, proxy) for proxy in loaded):
             change = self._change(title, context.snapshot.answering, loaded, left, node_edits)
             # The monitor's last checks of the servers of a handover are from before it.
             failed = {*self.failed, *(servers.recorded.nodes if servers else ())}
@@ -145,8 +145,13 @@ class RecoveryPlanner(Recovery):
             plan = draft.plan()
         else:
             plan = self._memory_only(context, title, left)
-        plan = _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused, servers)
-        return finish(context, _with_servers_part(plan, servers, drains) if servers else plan)
+        plan = _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused, servers, drains)
+        return finish(context, _with_servers_part(plan, servers, self._lasting(servers, left)) if servers else plan)
+
+    def _lasting(self, servers: HandoverRecovery, left: Sequence[Proxy]) -> list[Edit]:
+        """What disk gets beside a server that does not answer. An action that stays unfinished saves nothing else."""
+        drains = [edit for proxy in left for edit in servers.drains_in_force(proxy)]
+        return [*(self.entry.lasting if self.complete else ()), *drains] if drains else []
 
     def first_aid(self, context: Context) -> Plan:
         """The plan that only gets writes going again after a handover, on the proxies that answer."""
@@ -256,9 +261,9 @@ def _handover_recovery(
     return HandoverRecovery(handover, snapshot, options, complete, may_be_released)
 
 
-def _with_servers_part(plan: Plan, servers: HandoverRecovery, drains: Sequence[Edit]) -> Plan:
+def _with_servers_part(plan: Plan, servers: HandoverRecovery, lasting: Sequence[Edit]) -> Plan:
     """If no server can be made the writer, the rest must be done all the same, since it includes ending the pause."""
-    saving = [SaveOwn(tuple(drains), (), ())] if drains and not servers.options.trial else []
+    saving = [SaveOwn(tuple(lasting), (), ())] if lasting and not servers.options.trial else []
     steps = (*servers.first_steps, *plan.steps, *saving, *servers.last_steps)
     guards = (g for g in plan.guards if servers.node_edits or g.name not in ("last-writer", "last-reader"))
     notes = (note for note in plan.notes if note != _IN_PLACE or not steps)
@@ -436,10 +441,14 @@ def _with_first_steps(
     shares: Sequence[RecoveredRows],
     paused: Mapping[Address, dict[RowKey, str | None]],
     servers: HandoverRecovery | None,
+    drains: Sequence[Edit],
 ) -> Plan:
-    """Begin by noting other people's edits, and by ending a pause that is still in force."""
+    """Begin by noting other people's edits, and by ending a pause that is still in force.
+
+    The drains of servers that do not answer are noted like those edits, so that a later recovery keeps them too.
+    """
     first: list[Step] = [EndPause(paused, servers.recorded if servers else None)] if paused else []
-    if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
+    if plan.steps and (kept := (*(edit for share in shares for edit in share.others_edits), *drains)):
         first.insert(0, KeepEdits(kept))
     notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)
     if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:

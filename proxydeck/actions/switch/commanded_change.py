@@ -167,8 +167,9 @@ class CommandedChange(Replicated):
         """The pause is over, so it is ProxySQL's monitor that sends the clients to the new primary."""
         run, give_up = self._run, time.monotonic() + self._run.options.timeout
         while time.monotonic() < give_up and not run.stop.is_set():
-            proxies = (await run.observer.read_proxies()).answering
-            if all(any(cluster.writers == (primary,) for cluster in proxy.clusters) for proxy in proxies):
+            snapshot = await run.observer.read_proxies()
+            own = (cluster for cluster in snapshot.clusters if primary in cluster.by_address)
+            if any(all(view.writers == (primary,) for _, view in snapshot.views_of(cluster)) for cluster in own):
                 return
             await run.renew()
             await asyncio.sleep(20 * _POLL)
