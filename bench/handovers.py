@@ -1,4 +1,4 @@
-"""Moving an asynchronous primary under real drivers and pools, on a real ProxySQL (PROXYSQL_BIN) with its defaults.
+"""Moving an asynchronous primary under real drivers and pools, on a real ProxySQL (PROXYSQL_BIN).
 
     python -m bench.handovers                                     MariaDB and MySQL (MYSQLD_BIN), on one and two proxies
     python -m bench.handovers --servers mysql --proxies 2 --only switches --switches 10
@@ -29,7 +29,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from bench import handover_faults
-from bench.applications import AFTERMATH, DELAY, act, install, line
+from bench.applications import AFTERMATH, act, install, line
 from bench.clients.install import INSTALLERS, Command, default_cache
 from bench.clients.running import ClientError, Running, login
 from bench.orchestrator import Orchestrator
@@ -63,8 +63,11 @@ class Comparison:
         self.lab, self.servers, self.proxies, self.commands = lab, lab.galera, proxies, commands
 
     def prepare(self) -> None:
-        """Proxies with ProxySQL's own intervals, which the doctor prepares from what the applications send."""
-        lab, defaults = self.lab, {f"{DELAY}_timeout_ms": 10_000, "mysql-monitor_replication_lag_interval": 10_000}
+        """Proxies with ProxySQL's own check intervals, which the doctor prepares from what the applications send.
+
+        Insert ids are kept for the lab's 1 s. With ProxySQL's 10 s, each switch waits 18 s more, outside its pause.
+        """
+        lab, defaults = self.lab, {"mysql-monitor_replication_lag_interval": 10_000}
         limit = 0 if self.servers.is_mysql and version_of(proxysql_binary()).startswith("2.") else 10
         lab.arrange(topologies.replication(lab.nodes, max_replication_lag=limit), 1000, defaults, self.proxies)
         for proxy in lab.proxies:
