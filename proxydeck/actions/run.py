@@ -59,6 +59,8 @@ class StepReport:
     edited_by_others: set[Address] = field(default_factory=set)
     # What was seen of the new writers' writes. None until a step has seen the predicted writers.
     verdicts: Sequence[str] | None = None
+    # Who was last seen to replicate from whom.
+    replication: str = ""
     # Whether a repair has taken over from the steps.
     was_repaired: bool = False
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from proxydeck.actions.halt import WriterFailed
+from proxydeck.actions.switch.verify import WriterTrial
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
@@ -284,3 +286,14 @@ async def test_servers_of_one_machine_are_called_by_their_addresses(desk):
         node.set(hostname=name, report_host=name)
     members = (await Observer(desk.sim, desk.clock).read()).clusters[0].members
     assert {member.called for member in members} == {"db1:3306", "db2:3306", "other"}
+
+
+async def test_a_switch_back_tells_only_of_the_replication_that_it_leaves(desk, monkeypatch):
+    async def look(trial, snapshot):
+        if writable(desk) == ["db2"]:
+            raise WriterFailed(desk.sim.nodes[1].address, "clients are waiting for a connection")
+
+    monkeypatch.setattr(WriterTrial, "look", look)
+    outcome = await desk.act(Promote("db2"))
+    assert (outcome.status, sources(desk)) == ("rolled back", [None, "db1:3306", "db1:3306"])
+    assert "replicate from db1:3306" in outcome.message and "replicate from db2:3306" not in outcome.message

@@ -74,6 +74,7 @@ class Conclusion:
             *self._state_sentences(halt),
             *pauses_in_words(report.pauses),
             *filter(None, () if halt else report.verdicts or ()),
+            *filter(None, [report.replication]),
             *(remark for remark in report.remarks if remark not in first),
             *self._restart_and_disk_sentences(halt),
             *self._what_is_left(halt),

@@ -28,6 +28,7 @@ async def repoint_followers(run: Run, links: ServerLinks, handover: Handover) ->
     """We must have the lock of each of the handover's servers."""
     servers, given = await on_each(handover.nodes, links.server), run.network.replication_login
     primary, former = servers[handover.primary], handover.former
+    run.report.replication = ""
     if primary.position.is_read_only:
         raise StatementError(f"{handover.primary} is read-only, so nobody is repointed to it.")
 
@@ -74,7 +75,8 @@ async def _repoint(step: Repoint, run: Run, links: ServerLinks) -> None:
     if problem:
         raise Stuck(problem)
     if left.sources:
-        run.report.remark(f"{listing(sorted(left.sources))} replicate{'s' * (len(left.sources) == 1)} from {primary}.")
+        followers = sorted(left.sources)
+        run.report.replication = f"{listing(followers)} replicate{'s' * (len(followers) == 1)} from {primary}."
 
 
 async def _leave_source(run: Run, links: ServerLinks, handover: Handover, *, is_needed: bool) -> None:
