@@ -1,7 +1,7 @@
 """The settings that an action changes only while it runs, as edits. `switch/temporary.py` makes and undoes them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Statement
@@ -16,8 +16,10 @@ from proxydeck.model.text import number
 from proxydeck.rules.first_rules import insert_first
 
 POLL_TIMEOUT = "mysql-poll_timeout"
+LAG_COUNT = "mysql-monitor_replication_lag_count"
+_LAG_CHECKS_IN_A_ROW = 3
 # The temporary variables that change nothing for a client. All others are delays.
-HARMLESS = (DETAILS_VARIABLE, POLL_TIMEOUT)
+HARMLESS = (DETAILS_VARIABLE, POLL_TIMEOUT, LAG_COUNT)
 # The comment of a temporary rule. It lists the values to put back, so that any console can.
 _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
 # The rules of a lead-in go with no variable.
@@ -32,6 +34,16 @@ def variable(proxy: Proxy, name: str, value: str) -> list[Edit]:
     """
     now = proxy.variables().get(name)
     return [] if now in (None, value) else [variable_edit(proxy.address, name, now, value)]
+
+
+def patience_with_lag(proxy: Proxy, nodes: Collection[Address]) -> list[Edit]:
+    """The edit with which one check that finds a server's replication stopped does not shun it.
+
+    A handover stops each for a moment, and ProxySQL fails the running transactions of a server that it shuns for lag.
+    """
+    is_limited = any(number(row.record().get("max_replication_lag")) for row in proxy.servers() if row.address in nodes)
+    is_hasty = number(proxy.variables().get(LAG_COUNT)) < _LAG_CHECKS_IN_A_ROW
+    return variable(proxy, LAG_COUNT, str(_LAG_CHECKS_IN_A_ROW)) if is_limited and is_hasty else []
 
 
 def variable_edit(proxy: Address, name: str, before: str | None, after: str) -> Edit:

@@ -38,6 +38,7 @@ _NUMBERS = {
     "mysql-monitor_ping_max_failures": (3, 1, 1_000_000),
     "mysql-monitor_ping_timeout": (1000, 100, 600_000),
     "mysql-monitor_read_only_interval": (1000, 100, _WEEK_MS),
+    "mysql-monitor_replication_lag_count": (1, 1, 10),
     "mysql-poll_timeout": (2000, 10, 20_000),
     "mysql-query_digests_max_digest_length": (2048, 16, 1_048_576),
     "mysql-query_retries_on_failure": (1, 0, 1000),

@@ -4,7 +4,7 @@
 2. No console ends in a traceback.
 3. In the end one server is the primary, on every proxy, and the others replicate from it.
 4. That server has every write that any server ever committed.
-5. `recover` gets to an end.
+5. `recover` gets to an end, and leaves no temporary setting.
 6. If the console is killed and nothing else goes wrong, writes resume within 10 s.
 7. What the console reports is true.
 8. A restart of the proxies changes nothing.
@@ -34,6 +34,7 @@ from tests.lab.simulated import simulate
 
 VERBS = {"promote": Promote("db2"), "drain": Drain("db1"), "undo": Undo(), "remove": Remove("db1")}
 RESUMES_WITHIN = 10
+LAG_COUNT = "SELECT variable_value FROM runtime_global_variables WHERE variable_name LIKE 'mysql%lag_count'"
 
 
 def server_crash(world, console, sent):
@@ -138,7 +139,7 @@ def play(seed):
 async def set_up(draw, loop, folder, proxies):
     reads = {"mysql-monitor_writer_is_also_reader": draw.choice(["true", "true", "false"])}
     sim = simulate(proxies=proxies, clock=lambda: EPOCH + loop.time(), interval_ms=5000, variables=reads)
-    topologies.rearrange(sim, topologies.replication)
+    topologies.rearrange(sim, topologies.replication, max_replication_lag=10 * (proxies < 3))
     if "false" in reads.values():
         reader_row = f"DELETE FROM mysql_servers WHERE hostgroup_id = {config.READER} AND hostname = 'db1'"
         sim.sql(reader_row, *config.load_and_save(["MYSQL SERVERS"]))
@@ -230,6 +231,8 @@ async def _at_the_end(world):
     for violation in _unsettled(world):
         yield violation
         return
+    if any(admin.sql(LAG_COUNT) != [("1",)] for admin in world.sim.admins):
+        yield Violation(5, "The temporary count of lag checks is still in force.")
     layouts = [config.layout(admin) for admin in world.sim.admins]
     for admin in world.sim.admins:
         admin.restart()

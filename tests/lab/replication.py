@@ -55,8 +55,10 @@ class Node(Server):
     def launch(self, server, *options):
         where = [f"--datadir={self.data}", f"--socket={self._socket.host}", f"--tmpdir={self.data.parent}"]
         where += [f"--bind-address={self.host}", f"--port={self.port}", "--skip-name-resolve"]
-        identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=0"]
-        self._child = Child([*server, *where, *identity, *STORAGE, *options], self.log)
+        identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=1"]
+        # A server that is killed must keep what it has committed.
+        durable = [*STORAGE, "--innodb-flush-log-at-trx-commit=1"]
+        self._child = Child([*server, *where, *identity, *durable, *options], self.log)
 
     def start(self, wait=True):
         self._start(self)

@@ -1,6 +1,7 @@
 """Stands in for a site's own tool under `promote --command`.
 
 Its arguments are the steps: close, open and repoint. `stray` first makes a write that the new primary misses.
+`linger` leaves the new primary writable with its replication stopped, for one or two checks of its lag.
 """
 
 import os
@@ -23,6 +24,8 @@ def main(steps):
         Client(old, DBA).sql("UPDATE app.hot SET n = n + 1")
     if "close" in steps:
         Client(old, DBA).sql("SET GLOBAL read_only = 1")
+    if "linger" in steps:
+        Client(new, DBA).sql("SET GLOBAL read_only = 0", "STOP REPLICA", "DO SLEEP(2.2)")
     if "open" in steps:
         Client(new, DBA).sql("STOP REPLICA", "RESET REPLICA ALL", "SET GLOBAL read_only = 0")
     others = {Address(f"{new.host[:-1]}{number}", new.port) for number in (1, 2, 3)} - {new}

@@ -186,6 +186,20 @@ def site_tool(*steps):
     return f"cd {shlex.quote(str(ROOT))} && {shlex.quote(sys.executable)} -m tests.lab.site_tool {' '.join(steps)}"
 
 
+def test_real_check_that_finds_the_new_primarys_replication_stopped_fails_no_transaction(lab):
+    if lab.galera.is_mysql and version_of(proxysql_binary()).startswith("2."):
+        pytest.skip("ProxySQL 2 cannot measure the lag of MySQL 8.4.")
+    often = {"mysql-monitor_replication_lag_interval": 1500}
+    lab.arrange(topologies.replication(lab.nodes, max_replication_lag=10), 1000, often)
+    with losing_nothing(lab):
+        act(lab, "promote", "db2", "--command", site_tool("close", "linger", "open", "repoint"))
+    log = (lab.galera.site.folder / "proxy1.log").read_text()
+    assert f"Not shunning server {lab.nodes[1]} from HG 100" in log
+    assert lab.sql(
+        "SELECT variable_value FROM runtime_global_variables WHERE variable_name LIKE 'mysql%lag_count'"
+    ) == [("1",)]
+
+
 def test_real_command_makes_the_change_inside_the_pause(lab):
     with losing_nothing(lab):
         done = act(lab, "promote", "db2", "--command", site_tool("close", "open", "repoint"))

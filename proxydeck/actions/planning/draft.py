@@ -33,7 +33,7 @@ from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, printable
-from proxydeck.rules import split_rows
+from proxydeck.rules import split_rows, temporary_settings
 from proxydeck.topology.move import Move, RowKey
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
 from proxydeck.topology.replication.handover import Handover
@@ -309,6 +309,11 @@ class Draft:
         if handover.former:
             own = (move.definition for move in reload.moves if move.has_handovers)
             self._warn_of_other_hostgroups(handover.former, [group for each in own for group in each.hostgroups])
+        for proxy in self.snapshot.answering:
+            for edit in temporary_settings.patience_with_lag(proxy, handover.nodes):
+                self.guards += guards.unloaded_passwords(proxy)
+                setting = temporary_settings.describe(edit)
+                self.notes.append(f"While it runs, {setting} keeps ProxySQL from shunning a server that is repointed.")
         if self.change.command:
             self.notes.append(effects.of_a_command(self.context))
         return [

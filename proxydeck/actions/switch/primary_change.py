@@ -23,15 +23,11 @@ from proxydeck.model.monitor import Verdict
 from proxydeck.model.text import plural
 from proxydeck.topology.replication.dialect import Position
 from proxydeck.topology.replication.handover import Handover
-from proxydeck.topology.replication.topology import LAG_ROUNDS, READ_ONLY_ROUNDS
 from proxydeck.topology.server import SEMI_SYNC_SOURCE
 
 _POLL = 0.005
 # The pause begins once the new primary gets the old one's transactions within this many seconds.
 _CLOSE_BEHIND = 0.25
-# For how many seconds no check should be due: one of read_only until the pause is loaded, one of the lag until the
-# replicas are repointed.
-_GAPS = {READ_ONLY_ROUNDS: 0.15, LAG_ROUNDS: 1.0}
 # Without a pause, the new primary has this many seconds to get the last transaction.
 _UNPAUSED_WAIT = 3.0
 _LOCK_WAIT_TIMEOUT, _NO_LOCK = 1205, 1231
@@ -50,7 +46,8 @@ class Replicated(Succession):
             await self._let_it_catch_up()
         except DeckError as error:
             raise Obstacle(str(error), final=True) from None
-        await await_gap(self._run, _GAPS)
+        await repointing.bear_with_lag(self._run, self._handover)
+        await await_gap(self._run)
 
     async def _let_it_catch_up(self) -> None:
         run, former = self._run, self._handover.former

@@ -5,23 +5,33 @@ import time
 from collections.abc import Iterator, Mapping
 
 from proxydeck.actions.halt import Halt, Stuck
+from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps import Repoint
 from proxydeck.actions.run import Run
-from proxydeck.actions.switch.between_checks import await_gap
+from proxydeck.actions.switch import temporary
 from proxydeck.actions.switch.server_links import ServerLinks, on_each
 from proxydeck.errors import DeckError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.node import SOURCE, NodeState
 from proxydeck.model.text import listing
+from proxydeck.rules.temporary_settings import patience_with_lag
 from proxydeck.topology.replication.dialect import Position
 from proxydeck.topology.replication.handover import Handover
-from proxydeck.topology.replication.topology import LAG_ROUNDS
 
 _POLL = 0.05
 # How often the statements are sent, and for how many seconds an error of a replica may last before it counts.
 _TRIES, _ERROR_LASTS = 3, 2.0
 _NO_LOGIN = "it needs the replication login. Give --replication-user and PROXYDECK_REPLICATION_PASSWORD"
+
+
+async def bear_with_lag(run: Run, handover: Handover) -> None:
+    """No moment is safe from a check of the lag, because every LOAD of variables starts one."""
+    # A plan is refused if a LOAD would take somebody's password with it, but a recovery must go on.
+    proxies = (p for p in run.snapshot.answering if p.address in run.proxies and not any(guards.unloaded_passwords(p)))
+    edits = (edit for proxy in proxies for edit in patience_with_lag(proxy, handover.nodes))
+    if needed := [edit for edit in edits if edit not in run.temporary.edits]:
+        await temporary.make_unplanned(run, needed)
 
 
 async def repoint_followers(run: Run, links: ServerLinks, handover: Handover) -> None:
@@ -53,6 +63,7 @@ async def repoint(step: Repoint, run: Run) -> None:
 
 async def _repoint(step: Repoint, run: Run, links: ServerLinks) -> None:
     primary, problem = step.handover.primary, None
+    await bear_with_lag(run, step.handover)
     for _ in range(_TRIES):
         if not await links.has_claim():
             return
@@ -85,7 +96,6 @@ async def _leave_source(run: Run, links: ServerLinks, handover: Handover, *, is_
     if statements := list(handover.repointing(handover.primary, servers, None)):
         if is_needed and handover.former and not servers[handover.former].channel:
             return
-        await await_gap(run, {LAG_ROUNDS: 0.3})
         run.commit()
         await links.send(statements)
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
-from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
@@ -30,18 +29,6 @@ WRITER_READS = "mysql-monitor_writer_is_also_reader"
 _LAG_LASTS = 60
 
 
-class Rounds(NamedTuple):
-    """Where one kind of check is logged, and how often it is made."""
-
-    log: str
-    variable: str
-    default_ms: int
-
-
-READ_ONLY_ROUNDS = Rounds(CHECKS, "mysql-monitor_read_only_interval", 1000)
-LAG_ROUNDS = Rounds(LAG_CHECKS, "mysql-monitor_replication_lag_interval", 10_000)
-
-
 class ReadOnlyMonitor(CheckingMonitor):
     kind = Kind.REPLICATION
     definitions_table = "mysql_replication_hostgroups"
@@ -49,8 +36,8 @@ class ReadOnlyMonitor(CheckingMonitor):
         Log(CHECKS, CHECKS, (*LOG_KEY, "read_only", "error")),
         Log(LAG_CHECKS, LAG_CHECKS, (*LOG_KEY, "repl_lag", "error")),
     )
-    interval_variable = READ_ONLY_ROUNDS.variable
-    default_interval_ms = READ_ONLY_ROUNDS.default_ms
+    interval_variable = "mysql-monitor_read_only_interval"
+    default_interval_ms = 1000
     fact_names = ("read_only", "lag")
     fact_columns = MappingProxyType({"READ_ONLY": "read_only", "LAG": "lag"})
 
