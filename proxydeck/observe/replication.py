@@ -8,7 +8,7 @@ from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Kind
-from proxydeck.model.frame import Table
+from proxydeck.model.frame import Row, Table
 from proxydeck.model.grants import global_privileges
 from proxydeck.model.quoting import on_node, row
 from proxydeck.observe.node import read_state
@@ -21,10 +21,12 @@ from proxydeck.topology.server import ServerNode
 
 _FILES = f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(OWN_FILES.values())}"
 _SESSIONS = (
-    "SELECT USER, HOST FROM information_schema.PROCESSLIST WHERE ID <> CONNECTION_ID() AND COMMAND NOT LIKE 'Binlog%' "
+    "SELECT ID, USER, HOST, COMMAND = 'Sleep' FROM information_schema.PROCESSLIST "
+    "WHERE ID <> CONNECTION_ID() AND COMMAND NOT LIKE 'Binlog%' "
     "AND (DB NOT IN ('information_schema', 'performance_schema', 'sys') "
     "OR ID IN (SELECT trx_mysql_thread_id FROM information_schema.INNODB_TRX WHERE trx_rows_modified > 0))"
 )
+_LOOKS, _BETWEEN_LOOKS = 4, 0.02
 _EVENTS = (
     "SELECT EVENT_SCHEMA, EVENT_NAME, DEFINER, @@global.event_scheduler FROM information_schema.EVENTS "
     "WHERE STATUS = 'ENABLED'"
@@ -74,9 +76,8 @@ async def replication_privileges(network: Network, node: Address) -> Collection[
 
 
 async def _old_primary(link: Link, dialect: Dialect, privileges: Collection[str]) -> OldPrimary:
-    sessions = [
-        (user or "", (host or "").rsplit(":", 1)[0]) for user, host in _rows(await _if_allowed(link, _SESSIONS))
-    ]
+    exempt = await _exempt_users(link, dialect)
+    sessions = await _sessions_of(link, exempt or ())
     events = [
         Scheduled(f"{schema}.{name}", (definer or "").rpartition("@")[0], scheduler == "ON")
         for schema, name, definer, scheduler in _rows(await _if_allowed(link, _EVENTS))
@@ -84,11 +85,31 @@ async def _old_primary(link: Link, dialect: Dialect, privileges: Collection[str]
     sees_events = events or not {ALL, "EVENT"}.isdisjoint(privileges)
     replicas = await _if_allowed(link, dialect.replicas_sql)
     return OldPrimary(
-        await _exempt_users(link, dialect),
+        exempt,
         sessions,
         events if sees_events else None,
         None if replicas is None else registered(replicas),
     )
+
+
+async def _sessions_of(link: Link, users: Collection[str]) -> list[tuple[str, str]]:
+    """The user and the client of their sessions.
+
+    Any session shows as a routine's definer while it is in that routine. So a busy one counts only if it stays so.
+    """
+
+    async def look() -> dict[Row, bool]:
+        rows = _rows(await _if_allowed(link, _SESSIONS))
+        return {row[:3]: row[3] == "1" for row in rows if row[1] in users}
+
+    found = await look()
+    for _ in range(_LOOKS - 1):
+        if all(found.values()):
+            break
+        await asyncio.sleep(_BETWEEN_LOOKS)
+        again = await look()
+        found = {session: is_idle for session, is_idle in found.items() if is_idle or session in again}
+    return [(user or "", (host or "").rsplit(":", 1)[0]) for _, user, host in found]
 
 
 async def _exempt_users(link: Link, dialect: Dialect) -> set[str] | None:

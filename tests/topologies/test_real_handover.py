@@ -4,7 +4,9 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -148,6 +150,28 @@ def test_real_writers_that_read_only_would_not_stop_are_named(lab):
     privilege = "CONNECTION_ADMIN" if servers.is_mysql else "READ_ONLY ADMIN"
     db1.sql("CREATE ROLE boss", f"GRANT {privilege} ON *.* TO boss", "GRANT boss TO app")
     assert "ProxySQL's user app" in lab.run("promote", db2, "--dry-run").stdout
+
+
+def test_real_session_in_a_short_routine_of_root_is_not_taken_for_root(lab):
+    db1, db2, _ = lab.nodes
+    db2.sql(*["SET GLOBAL super_read_only = 0"] * lab.galera.is_mysql)
+    db1.sql("DROP FUNCTION IF EXISTS app.nap", "CREATE FUNCTION app.nap() RETURNS INT NO SQL RETURN SLEEP(0.03)")
+    shown = "SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'root' AND DB = 'app'"
+    stop = threading.Event()
+
+    def call():
+        while not stop.is_set():
+            with Client(db1.address, APP, "app") as client:
+                client.sql("SELECT nap()")
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call)
+        try:
+            if not lab.galera.is_mysql:
+                wait_until(lambda: db1.sql(shown))
+            assert [refusals(lab, "promote", db2) for _ in range(3)] == [set()] * 3
+        finally:
+            stop.set()
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ class OldPrimary:
 
     # The users that write although read_only is on, by themselves or through a role.
     exempt: Collection[str] | None
-    # The user and the client of each session that has chosen a schema or is in a transaction.
+    # The user and the client of each of their sessions that has chosen a schema or is in a transaction.
     sessions: Sequence[tuple[str, str]]
     events: Sequence[Scheduled] | None
     replicas: Sequence[Registered] | None
@@ -135,9 +135,7 @@ class Survey:
         if not (old and old.exempt and former in self.servers) or self._stops_everybody:
             return
         writers = [f"ProxySQL's user {user}" for user in sorted(set(routed_users).intersection(old.exempt))]
-        direct = (
-            f"{user} from {client}" for user, client in old.sessions if user in old.exempt and user not in routed_users
-        )
+        direct = (f"{user} from {client}" for user, client in old.sessions if user not in routed_users)
         writers += dict.fromkeys(direct)
         writers += (f"the event {each.name}" for each in old.events or () if each.runs and each.definer in old.exempt)
         if writers and former:
