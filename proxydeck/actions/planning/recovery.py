@@ -30,6 +30,7 @@ from proxydeck.model.edits import (
     Statement,
     back_to_runtime,
     edited,
+    joined,
     node_edit,
     server_edits,
     servers_as_running,
@@ -151,7 +152,7 @@ class RecoveryPlanner(Recovery):
     def _lasting(self, servers: HandoverRecovery, left: Sequence[Proxy]) -> list[Edit]:
         """What disk gets beside a server that does not answer. An action that stays unfinished saves nothing else."""
         drains = [edit for proxy in left for edit in servers.drains_in_force(proxy)]
-        return [*(self.entry.lasting if self.complete else ()), *drains] if drains else []
+        return list(joined(self.entry.lasting if self.complete else (), drains)) if drains else []
 
     def first_aid(self, context: Context) -> Plan:
         """The plan that only gets writes going again after a handover, on the proxies that answer."""

@@ -97,7 +97,7 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
     fix = "`proxydeck setup` creates a definition."
     if not scope.clusters:
-        yield Evidence("There are no servers for MySQL at runtime, and no definition of their hostgroups.", fix)
+        yield Evidence("At runtime there are no servers for MySQL, and no definition of their hostgroups.", fix)
     plain = (node for node, kind in scope.proxy.kind_of.items() if kind is Kind.PLAIN)
     states = (scope.snapshot.nodes.get(node) for node in sorted(plain))
     if nodes := [state.address for state in states if state and isinstance(state.facts, GaleraFacts)]:
