@@ -34,7 +34,7 @@ def test_an_action_is_whole_or_nothing_on_every_topology(case):
     assert not broken, "\n".join([*broken, "`python -m tests.faults SEED --whole` shows every statement of one."])
 
 
-@pytest.mark.parametrize("seeds", [range(25), range(25, 50), (1145, 1607)], ids=str)
+@pytest.mark.parametrize("seeds", [range(25), range(25, 50), (193, 1145, 1607)], ids=str)
 def test_no_seed_breaks_a_rule_of_a_handover(seeds):
     broken = [str(report) for report in map(handovers.play, seeds) if report.violations]
     assert not broken, "\n".join([*broken, "`python -m tests.faults SEED --handovers` shows every statement of one."])

@@ -142,11 +142,13 @@ class HandoverRecovery:
         if self.why_blocked:
             return [] if self.options.waives("unseen-nodes") else [StayUnfinished(self.why_blocked)]
         goal, states = self._goal, self.snapshot.nodes
-        needs_all = bool(self._stranded) and not self.options.waives("unseen-nodes")
+        # A server may also stop answering after this plan is made.
+        needs_all = (self.complete or self.has_happened) and not self.options.waives("unseen-nodes")
+        awaits = needs_all and bool(self._stranded)
         # A replica that has stopped by itself is not the business of a handover that has repointed nobody.
         is_due = goal and (self.complete or self.has_happened or goal.is_astray(states))
-        if goal is None or not (needs_all or (is_due and not self._displaces and goal.outstanding(states))):
+        if goal is None or not (awaits or (is_due and not self._displaces and goal.outstanding(states))):
             return []
         conflicting = () if self.options.waives("changed-since") else goal.changed_by_others(states)
         own = replace(goal, edits=tuple(e for e in goal.edits if all(e.node != each.node for each in conflicting)))
-        return [Repoint(own, needs_all=needs_all)] if needs_all or own.outstanding(states) else []
+        return [Repoint(own, needs_all=needs_all)] if awaits or own.outstanding(states) else []
